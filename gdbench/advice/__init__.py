@@ -1,0 +1,1 @@
+"""Searches for edges, finds causes and tries remedies."""

@@ -1,0 +1,44 @@
+"""Numbers ready for a model, and where they came from."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from gdbench.kernels.layout import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """
+    Attributes:
+        x: float64 in row order, (rows, features).
+        y: the target; a text target's classes are numbered in the order of `classes`.
+        classes: the names of a target that is text, or classes by nature.
+        first_levels: one-hot columns that an intercept makes redundant.
+        lines: each row's line in its file, if known.
+        notes: what was left out or read in a particular way.
+    """
+
+    x: Array
+    y: Array
+    features: tuple[str, ...]
+    target: str = "y"
+    classes: tuple[str, ...] = ()
+    first_levels: tuple[int, ...] = ()
+    lines: Array | None = None
+    notes: tuple[str, ...] = ()
+    source: str = ""
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of the numbers alone: the same table is the same in any file."""
+        digest = xxhash.xxh3_128(repr((self.x.shape, self.first_levels)).encode())
+        digest.update(np.ascontiguousarray(self.x).data)
+        digest.update(np.ascontiguousarray(self.y).data)
+        return digest.hexdigest()
+
+
+def numbered(count: int, prefix: str = "") -> tuple[str, ...]:
+    return tuple(f"{prefix}{index + 1}" for index in range(count))

@@ -1,0 +1,151 @@
+"""Walks a block of a built-in model on the compiled loop."""
+
+import bisect
+import math
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from gdbench.engine import loop
+from gdbench.engine.blocks import Block
+from gdbench.engine.walker import Ending, Stretch, Walker
+from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
+from gdbench.models.kernel import model_kernel
+from gdbench.optimizers.compiled import FINITE_UPDATES, NUMERIC_UPDATES, compile_rule
+from gdbench.optimizers.program import GRADIENT_AT
+from gdbench.optimizers.rule import Rule
+from gdbench.problems.supervised import Supervised
+from gdbench.trials import Setup
+from gdbench.verdict.statistics import observe_kernel
+
+_BUFFER_BYTES = 2**22
+_LONGEST_STRETCH = 2**18
+# A kernel that returns must wait for the GIL, and the thread's own clock leaves that wait out.
+# On Windows that clock is too coarse.
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+
+
+def kernels_for(setup: Setup) -> tuple[Any, Any, Any]:
+    assert isinstance(setup.problem, Supervised) and isinstance(setup.optimizer, Rule)
+    observe_kernel()
+    rule = compile_rule(setup.optimizer.program).kernel(setup.dtype)
+    return loop.advance_kernel(setup.dtype), model_kernel(setup.problem.model, setup.dtype), rule
+
+
+class LaneWalker(Walker):
+    def __init__(self, block: Block, checkpoints: Array | None) -> None:
+        super().__init__(block, checkpoints)
+        setup, leaders = self.setup, block.leaders
+        assert isinstance(setup.problem, Supervised) and isinstance(setup.optimizer, Rule)
+        self._problem, self._lanes = setup.problem, len(leaders)
+        self._advance, *self._kernels = kernels_for(setup)
+        self._from_snapshots = setup.noisy or setup.optimizer.looks_ahead
+
+        rule = compile_rule(setup.optimizer.program)
+        setups = [trial.setup for trial in leaders]
+        clips = np.array([s.clip or np.inf for s in setups])
+        own = {k: np.array([s.hyperparameters[k] for s in setups]) for k in setup.hyperparameters}
+        self._numbers = rule.numbers(np.array([trial.lr for trial in leaders]), clips, own)
+        self._constants = *self._data_arguments(), setup.replace, bool(np.isfinite(clips).any())
+
+        starts = {key: self._problem.start(*key) for key in {(s.init, s.seed) for s in setups}}
+        weights = pack(np.array([starts[s.init, s.seed] for s in setups]), setup.dtype)
+        self._point = rule.slots.index(GRADIENT_AT) if GRADIENT_AT in rule.slots else 0
+        self._vectors = aligned((len(rule.slots), *weights.shape), setup.dtype)
+        self._vectors[0] = self._vectors[self._point] = weights
+        self._gradient = aligned(weights.shape, setup.dtype)
+        self._totals = aligned((len(weights), 2, LANES))
+        self._packs = np.arange(len(weights))
+        self._buffer = aligned((0,))
+
+    def _data_arguments(self) -> tuple[Any, ...]:
+        setup, problem, dtype = self.setup, self._problem, self.setup.dtype
+        spread = LANES if self.block.alone else 1
+        part = "all" if setup.batch or setup.solo else "fewest"
+        x, y = batch_x, batch_y = problem.laid_out(part, dtype, 1 if setup.batch else spread)
+        if setup.batch:
+            height = math.ceil(setup.batch / spread)
+            batch_x, batch_y = (aligned((height, a.shape[1], spread), dtype) for a in (x, y))
+        usual = setup.batch or problem.rows
+        scales = problem.factor_for(usual), problem.factor_for(problem.rows % usual or usual)
+        description = problem.model.description(problem.data(part).triangular)
+        return (
+            (x, y, batch_x, batch_y, problem.model.scratch(dtype)),
+            (description, problem.penalty if problem.l2 else np.empty(0), *scales),
+            loop.new_sampler(problem.rows if setup.batch else 0, setup.batch or 0, setup.seed),
+        )
+
+    def walk(self, stop: int) -> Stretch:
+        self._drop_nan_packs()
+        packs, origin = len(self._packs), self.step + 1
+        each = self._gradient.nbytes if self._from_snapshots else packs * LANES * 8
+        room = max(1, _BUFFER_BYTES // max(each, 1))
+        stop = min(stop, self.step + (room if self.checkpoints is None else _LONGEST_STRETCH))
+        steps = self.steps_until(stop)
+        if len(steps) > room:
+            steps, stop = steps[:room], int(steps[room - 1])
+
+        kept = steps if self._from_snapshots else steps[:0]
+        snapshots = aligned((len(kept) * packs, self._problem.size, LANES), self.setup.dtype, False)
+        losses = self._loss_buffer(packs, 0 if self._from_snapshots else len(steps))
+        passed = self.budgets[bisect.bisect(self.budgets, self.step) :]
+        for end in [*passed[: bisect.bisect_left(passed, stop)], stop]:
+            done = int(kept.searchsorted(self.step + 1))
+            self._run(end, losses, origin, kept[done:], snapshots[done * packs :])
+            if end in self.block.lanes[0]:
+                self.endings[end] = Ending(self._by_lane(self._vectors[0]), self.seconds.copy())
+        if len(kept):
+            losses = self._evaluate(snapshots, len(kept))
+        return Stretch(steps, losses, self._packs)
+
+    def _loss_buffer(self, packs: int, steps: int) -> Array:
+        if self._buffer.size < packs * steps * LANES:
+            self._buffer = aligned((packs * steps * LANES,), clear=False)
+        return self._buffer[: packs * steps * LANES].reshape(packs, steps, LANES)
+
+    def _run(self, end: int, *records: Any) -> None:
+        first, vectors = self.step + 1, self._vectors
+        factors = self.setup.schedule.factors(first, end, self.budgets[-1])
+        flat = vectors.reshape(-1, *vectors.shape[2:])
+        state = flat, vectors[self._point], self._gradient, self._numbers, self._totals
+        started = _clock()
+        self._advance(*self._kernels, *self._constants, state, first, factors, *records)
+        elapsed = _clock() - started
+
+        counts = self._by_lane(self._numbers[:, [FINITE_UPDATES, NUMERIC_UPDATES]])
+        for found, sound in zip((self.non_finite_step, self.nan_step), counts.T, strict=True):
+            np.copyto(found, sound + 1, where=(sound < end) & np.isinf(found))
+        # Each lane pays for the steps that it was alive in.
+        alive = np.clip(self.nan_step - self.step, 0, len(factors))
+        self.seconds += elapsed * alive / len(factors) / max(1, np.count_nonzero(alive))
+        self.step = end
+
+    def _by_lane(self, packed: Array) -> Array:
+        whole = np.full((math.ceil(self._lanes / LANES), *packed.shape[1:]), np.nan)
+        whole[self._packs] = packed
+        return unpack(whole, self._lanes)
+
+    def _evaluate(self, snapshots: Array, count: int) -> Array:
+        """All the checkpoints' weights go through the data in one pass."""
+        used = min(self._lanes, LANES)
+        weights = snapshots.transpose(0, 2, 1)[:, :used].reshape(-1, self._problem.size)
+        found = self._problem.evaluate(weights, self.setup.dtype)[0]
+        losses = np.zeros((len(self._packs), count, LANES))
+        losses[:, :, :used] = found.reshape(count, -1, used).transpose(1, 0, 2)
+        return losses
+
+    def _drop_nan_packs(self) -> None:
+        live = (self._numbers[:, NUMERIC_UPDATES] >= self.step).any(axis=1)
+        if live.all():
+            return
+
+        def keep(values: Array, axis: int = 0) -> Array:
+            chosen = values.compress(live, axis)
+            kept = aligned(chosen.shape, chosen.dtype, clear=False)
+            kept[...] = chosen
+            return kept
+
+        self._vectors, self._packs = keep(self._vectors, axis=1), self._packs[live]
+        self._gradient, self._numbers = keep(self._gradient), keep(self._numbers)

@@ -1,0 +1,84 @@
+"""Runs blocks on this machine's cores."""
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gdbench import machine
+from gdbench.engine.blocks import Block
+from gdbench.engine.driver import Progress, run_block
+from gdbench.engine.lanes import kernels_for
+from gdbench.problems.supervised import Supervised
+
+# Below this much work a block, threads would only take turns at the GIL.
+_WORTH_THREADS = 5e5
+
+
+def prepare(blocks: Sequence[Block]) -> None:
+    """Compute what blocks share, so that neither threads nor workers repeat it."""
+    with machine.serial_blas(), np.errstate(all="ignore"):
+        for block in blocks:
+            if isinstance(block.setup.problem, Supervised):
+                kernels_for(block.setup)
+                _ = block.setup.problem.optimum_loss, block.setup.limit
+
+
+def _weighted(block: Block, total: float) -> Iterator[Progress]:
+    stretches = run_block(block)
+    while True:
+        with np.errstate(all="ignore"):
+            progress = next(stretches, None)
+        if progress is None:
+            return
+        yield progress[0] * block.work / total, progress[1]
+
+
+def _on_threads(blocks: Sequence[Block], total: float) -> Iterator[Progress]:
+    news: queue.SimpleQueue[Progress | BaseException | None] = queue.SimpleQueue()
+    stopping = threading.Event()
+
+    def work(block: Block) -> None:
+        try:
+            for progress in _weighted(block, total):
+                news.put(progress)
+                if stopping.is_set():
+                    break
+            news.put(None)
+        except BaseException as error:
+            news.put(error)
+
+    pool = ThreadPoolExecutor(machine.cores())
+    try:
+        for block in blocks:
+            pool.submit(work, block)
+        for _ in blocks:
+            while (item := news.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                yield item
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def run_blocks(blocks: Sequence[Block]) -> Iterator[Progress]:
+    """Shares of all the work as it is done, with the results that are new.
+
+    Solo trials run one at a time, and so does users' code, which may not be safe on threads.
+    """
+    prepare(blocks)
+    total = sum(block.work for block in blocks)
+    built_in = [block for block in blocks if isinstance(block.setup.problem, Supervised)]
+    shared = [block for block in built_in if not block.setup.solo]
+    if len(shared) < 2 or sum(block.work for block in shared) < _WORTH_THREADS * len(shared):
+        shared = []
+    taken = set(map(id, shared))
+    if shared:
+        with machine.serial_blas():
+            yield from _on_threads(shared, total)
+    for block in blocks:
+        if id(block) not in taken:
+            yield from _weighted(block, total)

@@ -1,0 +1,74 @@
+"""Walks one trial on a user's problem, a step at a time in Python."""
+
+import math
+import time
+
+import numpy as np
+
+from gdbench.engine import loop
+from gdbench.engine.blocks import Block
+from gdbench.engine.learners import new_learner
+from gdbench.engine.walker import Ending, Stretch, Walker
+from gdbench.kernels.layout import LANES, Array
+from gdbench.optimizers.rule import Rule
+
+_LONGEST_STRETCH = 2**14
+
+
+class StepWalker(Walker):
+    def __init__(self, block: Block, checkpoints: Array | None) -> None:
+        super().__init__(block, checkpoints)
+        setup, self._lr = self.setup, block.leaders[0].lr
+        looks_ahead = isinstance(setup.optimizer, Rule) and setup.optimizer.looks_ahead
+        self._evaluates = setup.noisy or looks_ahead
+        self._sampler = loop.new_sampler(setup.problem.rows, setup.batch or 0, setup.seed)
+        self._draw = loop.draw_kernel() if setup.batch else None
+        self._learner = new_learner(setup, self._lr)
+
+    def _next_rows(self) -> Array | None:
+        if self._draw is None:
+            return None
+        return self._sampler[-1][: self._draw(*self._sampler, self.setup.replace)]
+
+    def _check_weights(self) -> Array:
+        weights = self._learner.weights()
+        if not np.isfinite(weights).all():
+            self.non_finite_step[0] = min(self.non_finite_step[0], self.step)
+            if np.isnan(weights).any():
+                self.nan_step[0] = min(self.nan_step[0], self.step)
+        return weights
+
+    def _take_step(self, factor: float) -> float:
+        self.step += 1
+        started = time.perf_counter()
+        try:
+            if self.step:
+                self._learner.update(self._lr * factor, self.step)
+            loss = self._learner.take_gradient(self._next_rows())
+        except Exception:
+            # Code that rejects NaN has met a divergence, and has no fault of its own.
+            if np.isfinite(self._check_weights()).all():
+                raise
+            loss, self.nan_step[0] = math.nan, self.step
+        self.seconds[0] += time.perf_counter() - started
+        if not math.isfinite(loss):
+            self._check_weights()
+        return loss
+
+    def walk(self, stop: int) -> Stretch:
+        stop = min(stop, self.step + _LONGEST_STRETCH)
+        steps = self.steps_until(stop)
+        losses = dict.fromkeys(steps.tolist(), math.nan)
+        for factor in self.setup.schedule.factors(self.step + 1, stop, self.budgets[-1]).tolist():
+            loss = self._take_step(factor)
+            if self.nan_step[0] <= self.step:
+                break
+            if self.step in losses:
+                losses[self.step] = self._learner.loss() if self._evaluates else loss
+            if self.step in self.block.lanes[0]:
+                self.endings[self.step] = Ending(self._check_weights()[None], self.seconds.copy())
+        by_lane = np.repeat(list(losses.values()), LANES).reshape(1, -1, LANES)
+        return Stretch(steps, by_lane, np.zeros(1, np.int64))
+
+    def close(self) -> None:
+        self._learner.close()

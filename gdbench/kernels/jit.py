@@ -1,0 +1,84 @@
+"""Compiles kernels on first use and keeps them on disk."""
+
+import functools
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import xxhash
+from filelock import FileLock
+from numba import types
+from numba.core import event
+
+from gdbench import machine
+
+Kernel = Any
+# Kernels allocate nothing, so they need no reference counts, which would cost more than a step.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_COMPILED_SOURCES = ("kernels/*.py", "models/*.py", "engine/loop.py", "verdict/statistics.py")
+_lock = threading.RLock()
+log = logging.getLogger("gdbench")
+
+
+def helper(function: Callable[..., Any]) -> Kernel:
+    """A function for kernels to call, inlined into them."""
+    return numba.njit(forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True, **_OPTIONS)(
+        function
+    )
+
+
+def array(dtype: str, dimensions: int) -> Any:
+    return types.Array(getattr(types, dtype), dimensions, "C")
+
+
+@functools.cache
+def kernel_folder() -> Path:
+    """numba notices edits to a kernel's own file only, so the folder is named after them all."""
+    package = Path(__file__).parents[1]
+    sources = sorted(path for pattern in _COMPILED_SOURCES for path in package.glob(pattern))
+    digest = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))
+    folder = machine.cache_folder() / f"kernels-{digest}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@functools.cache
+def _announce() -> None:
+    log.info("Compiling kernels for this machine; later runs reuse them.")
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        _announce()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], signature: Any) -> Kernel:
+    """`function` as machine code that releases the GIL."""
+    # Processes that write numba's index at once can leave it pointing at each other's code.
+    with _lock, FileLock(kernel_folder() / "lock"):
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_folder())
+        try:
+            kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
+        with event.install_listener("numba:compile", _Announcer()):
+            kernel.compile(signature)
+    kernel.disable_compile()
+    return kernel
+
+
+def entry_point(kernel: Kernel) -> Callable[..., Any]:
+    """The kernel without numba's dispatch, which is slow for arguments that are kernels.
+
+    Nothing checks the arguments' types.
+    """
+    (result,) = kernel.overloads.values()
+    call: Callable[..., Any] = result.entry_point
+    return call

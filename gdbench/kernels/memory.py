@@ -1,0 +1,106 @@
+"""Packs in arrays of shape (rows, columns, LANES), and views of them. No index is checked."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from gdbench.kernels.jit import helper
+from gdbench.kernels.layout import LANES, Array
+from gdbench.kernels.pack import Pack, PackType, Typed, like, primitive
+
+
+class Grid:
+    """The parts of such an array, while code is being emitted."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self.builder = builder
+        self.array = context.make_array(kind)(context, builder, value)
+        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
+        self.strides = cgutils.unpack_tuple(builder, self.array.strides)
+        self.vector = context.get_value_type(PackType(kind.dtype))
+        self.itemsize = context.get_abi_sizeof(self.vector.element)
+
+    def address(self, row: Any, column: Any) -> Any:
+        build = self.builder
+        offset = build.add(build.mul(row, self.strides[0]), build.mul(column, self.strides[1]))
+        start = build.bitcast(self.array.data, cgutils.voidptr_t)
+        return build.bitcast(build.gep(start, [offset]), self.array.data.type)
+
+    def _pack_address(self, row: Any, column: Any) -> Any:
+        return self.builder.bitcast(self.address(row, column), self.vector.as_pointer())
+
+    def load(self, row: Any, column: Any) -> Any:
+        return self.builder.load(self._pack_address(row, column), align=self.itemsize)
+
+    def store(self, row: Any, column: Any, value: Any) -> None:
+        self.builder.store(value, self._pack_address(row, column), align=self.itemsize)
+
+
+@primitive
+def load(_: Any, array: Any, row: Any, column: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return Grid(context, builder, array, args[0]).load(args[1], args[2])
+
+    return PackType(array.dtype)(array, types.intp, types.intp), emit
+
+
+@primitive
+def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        Grid(context, builder, array, args[0]).store(*args[1:])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, types.intp, PackType(array.dtype)), emit
+
+
+def _view(array: Any, arguments: int, geometry: Callable[..., Any]) -> Typed:
+    """`geometry` gives the view's first element, and its two leading lengths and strides."""
+    kind = types.Array(array.dtype, 3, "A")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = Grid(context, builder, array, args[0])
+        data, shape, strides = geometry(source, *args[1:])
+        view = context.make_array(kind)(context, builder)
+        context.populate_array(
+            view,
+            data=data,
+            shape=[*shape, source.shape[2]],
+            strides=[*strides, source.strides[2]],
+            itemsize=source.array.itemsize,
+            meminfo=None,
+        )
+        return view._getvalue()
+
+    return kind(array, *[types.intp] * arguments), emit
+
+
+@primitive
+def window(_: Any, array: Any, row: Any, column: Any, rows: Any, columns: Any) -> Typed:
+    """array[row : row + rows, column : column + columns]"""
+    return _view(array, 4, lambda grid, i, j, *shape: (grid.address(i, j), shape, grid.strides[:2]))
+
+
+@primitive
+def transposed(_: Any, array: Any) -> Typed:
+    return _view(array, 0, lambda grid: (grid.array.data, grid.shape[1::-1], grid.strides[1::-1]))
+
+
+@primitive
+def matrix(_: Any, array: Any, row: Any, start: Any, rows: Any, columns: Any) -> Typed:
+    """array[row, start:], read as a matrix."""
+
+    def geometry(grid: Grid, i: Any, j: Any, *shape: Any) -> Any:
+        step = grid.strides[1]
+        return grid.address(i, j), shape, (grid.builder.mul(shape[1], step), step)
+
+    return _view(array, 4, geometry)
+
+
+@helper
+def load_data(array: Array, row: int) -> Pack:
+    """A target that all lanes share, or that differs by lane when lanes take different rows."""
+    if array.shape[2] == LANES:
+        return load(array, row, 0)
+    return like(array[row, 0, 0], array)

@@ -1,0 +1,84 @@
+"""Matrix products over packs.
+
+BLAS has no product in which each lane has a left factor of its own, costs more to enter than a
+small step does, and rounds a column differently depending on how many others there are. Here
+every entry is one chain of fused multiply-adds in index order.
+"""
+
+from typing import Any
+
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils
+
+from gdbench.kernels.jit import helper
+from gdbench.kernels.layout import Array
+from gdbench.kernels.memory import Grid
+from gdbench.kernels.pack import Typed, broadcast, call_llvm, primitive
+
+# Rows and columns of the result that stay in registers, widest first.
+_WIDE_REGISTERS = binding.get_host_cpu_features().get("avx512f", False)
+_TILES = [(4, 4), (6, 2), (8, 1)] if _WIDE_REGISTERS else [(3, 2), (6, 1)]
+
+
+def _emit_tile(
+    builder: Any, a: Grid, b: Grid, c: Grid, rows: list[Any], columns: list[Any], add: Any, own: bool
+) -> None:
+    sums = {
+        (i, j): cgutils.alloca_once_value(builder, c.vector(None))
+        for i in range(len(rows))
+        for j in range(len(columns))
+    }
+    with builder.if_then(add):
+        for (i, j), total in sums.items():
+            builder.store(c.load(rows[i], columns[j]), total)
+    with cgutils.for_range(builder, a.shape[1]) as loop:
+        right = [b.load(loop.index, column) for column in columns]
+        for i, row in enumerate(rows):
+            if own:
+                left = a.load(row, loop.index)
+            else:
+                left = broadcast(builder, builder.load(a.address(row, loop.index)))
+            for j, factor in enumerate(right):
+                updated = call_llvm(builder, "fmuladd", left, factor, builder.load(sums[i, j]))
+                builder.store(updated, sums[i, j])
+    for (i, j), total in sums.items():
+        c.store(rows[i], columns[j], builder.load(total))
+
+
+def _emit_product(builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool) -> None:
+    index = cgutils.intp_t
+    last_row = builder.sub(c.shape[0], index(1))
+    done = index(0)
+    for height, width in _TILES:
+        stop = builder.sub(c.shape[1], builder.srem(builder.sub(c.shape[1], done), index(width)))
+        with (
+            cgutils.for_range_slice(builder, done, stop, index(width)) as (column, _),
+            cgutils.for_range_slice(builder, index(0), c.shape[0], index(height)) as (row, _),
+        ):
+            rows = [builder.add(row, index(i)) for i in range(height)]
+            # A tile that overhangs computes the last row again, which needs no second code path.
+            rows = [builder.select(builder.icmp_signed("<", r, last_row), r, last_row) for r in rows]
+            columns = [builder.add(column, index(j)) for j in range(width)]
+            _emit_tile(builder, a, b, c, rows, columns, add, own)
+        done = stop
+
+
+@primitive
+def _product(_: Any, a: Any, b: Any, c: Any, add: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right, out = (Grid(context, builder, k, args[i]) for i, k in enumerate((a, b, c)))
+        shared = builder.icmp_signed("==", left.shape[2], cgutils.intp_t(1))
+        with builder.if_else(shared) as branches:
+            for own, branch in enumerate(branches):
+                with branch:
+                    _emit_product(builder, left, right, out, args[3], bool(own))
+        return context.get_dummy_value()
+
+    return types.none(a, b, c, types.boolean), emit
+
+
+@helper
+def multiply(a: Array, b: Array, out: Array, add: bool) -> None:
+    """out = a @ b in every lane, added to `out` if `add`. An `a` of one lane serves them all."""
+    _product(a, b, out, add)

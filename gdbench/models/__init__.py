@@ -1,0 +1,1 @@
+"""A file for each model: its loss and gradient, for many trials at once."""

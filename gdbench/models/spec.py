@@ -1,0 +1,67 @@
+"""What a model's kernel is told, and the shape of its weights."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdbench.kernels.layout import LANES, Array, aligned
+
+# Rows go through a model in tiles that stay in the first-level cache.
+TILE_ROWS = 64
+TILE_PACKS = 4
+SQUARED, LOGISTIC, SOFTMAX = range(3)
+ACTIVATIONS = ("tanh", "relu", "sigmoid")
+TANH, RELU, SIGMOID = range(3)
+# Places in the array that describes a model to its kernel; the layers' widths follow.
+TRIANGULAR, LOSS, ACTIVATION, WIDTHS = range(4)
+# Rows of a kernel's `totals`.
+LOSS_SUM, HITS = range(2)
+
+
+@dataclass(frozen=True)
+class Model:
+    """`widths` runs from the columns of the design matrix to the outputs."""
+
+    loss: int
+    widths: tuple[int, ...]
+    activation: str = "tanh"
+
+    @property
+    def convex(self) -> bool:
+        return len(self.widths) == 2
+
+    @property
+    def least_squares(self) -> bool:
+        return self.convex and self.loss == SQUARED
+
+    @property
+    def layers(self) -> list[tuple[int, int]]:
+        """Each layer's inputs and outputs. A hidden layer's bias is its last input."""
+        pairs = enumerate(itertools.pairwise(self.widths))
+        return [(inputs + bool(depth), outputs) for depth, (inputs, outputs) in pairs]
+
+    @property
+    def size(self) -> int:
+        return sum(inputs * outputs for inputs, outputs in self.layers)
+
+    def description(self, triangular: bool = False) -> Array:
+        header = [triangular, self.loss, ACTIVATIONS.index(self.activation)]
+        return np.array([*header, *self.widths], np.int64)
+
+    def scratch(self, dtype: str) -> Array:
+        width = max(TILE_PACKS, max(self.widths[1:]) + 1)
+        return aligned((len(self.widths), TILE_ROWS * width, LANES), dtype, clear=False)
+
+    def penalized(self, intercept: bool) -> Array:
+        """1 for each weight that `l2` acts on, 0 for intercepts and biases."""
+        masks = [np.ones(shape) for shape in self.layers]
+        for mask in masks[0 if intercept else 1 :]:
+            mask[-1] = 0
+        return np.concatenate([mask.ravel() for mask in masks])
+
+    def random_weights(self, seed: int, intercept: bool) -> Array:
+        """Uniform within 1 / sqrt(inputs), as torch.nn.Linear starts."""
+        fans = [max(1, self.widths[0] - intercept), *self.widths[1:-1]]
+        bounds = np.repeat(np.power(fans, -0.5), [i * o for i, o in self.layers])
+        return np.random.default_rng(seed).uniform(-bounds, bounds)

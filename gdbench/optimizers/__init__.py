@@ -1,0 +1,1 @@
+"""Update rules: written once as NumPy arithmetic, traced, then compiled or interpreted."""

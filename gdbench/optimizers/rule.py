@@ -1,0 +1,87 @@
+"""The door for update rules, built-in or not."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from gdbench import usercode
+from gdbench.errors import InputError
+from gdbench.optimizers.program import GRADIENT_AT, Program
+
+# A rule's arguments: NumPy arrays or numbers, as far as the rule can tell.
+Value = Any
+# Hyperparameters that must lie in [0, 1), and in [0, inf).
+Decay = Annotated[Any, "decay"]
+Amount = Annotated[Any, "amount"]
+
+_ARGUMENTS = ("w", "g", "lr", "t", "state")
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`limit` and `torch` are called with the hyperparameters by name.
+
+    Attributes:
+        limit: the c for which the rule is stable on a quadratic exactly when lr * curvature < c.
+        torch: the name and keywords of the same optimizer in torch.optim.
+        rates: the ends of `lr=auto`, for a rule whose rate does not depend on the problem.
+        source: the text of a user's rule, so that editing it makes new trials.
+    """
+
+    function: Callable[..., Any]
+    limit: Callable[..., float] | None = None
+    torch: Callable[..., tuple[str, dict[str, Any]]] | None = None
+    rates: tuple[float, float] | None = None
+    source: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @functools.cached_property
+    def hyperparameters(self) -> dict[str, inspect.Parameter]:
+        parameters = list(inspect.signature(self.function).parameters.values())
+        own = parameters[len(_ARGUMENTS) :]
+        well_formed = all(isinstance(p.default, int | float) and p.name not in _ARGUMENTS for p in own)
+        if len(parameters) < len(_ARGUMENTS) or not well_formed:
+            raise InputError(
+                f"The rule {self.name} must take ({', '.join(_ARGUMENTS)}), and then any "
+                "hyperparameters, each with a number as its default."
+            )
+        return {parameter.name: parameter for parameter in own}
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: parameter.default for name, parameter in self.hyperparameters.items()}
+
+    @functools.cached_property
+    def program(self) -> Program:
+        from gdbench.optimizers.trace import trace
+
+        names = list(self.hyperparameters)
+        try:
+            return trace(self.function, names)
+        except Exception as error:
+            raise InputError(f"The rule {self.name} fails. {usercode.explain(error)}") from None
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the gradient is taken somewhere else than at the weights."""
+        return GRADIENT_AT in dict(self.program.outputs)
+
+    @property
+    def is_plain_descent(self) -> bool:
+        return self.limit is not None and len(self.program.outputs) == 1
+
+
+def rule(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Make an optimizer of a function `(w, g, lr, t, state, ...)` that returns the new weights.
+
+    It is written in NumPy. `t` counts updates from 1, and each attribute of `state` starts at 0.
+    """
+    if function is None:
+        return functools.partial(rule, **options)
+    built_in = function.__module__.startswith("gdbench.")
+    return Rule(function, source="" if built_in else usercode.source_of(function), **options)

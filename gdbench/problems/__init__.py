@@ -1,0 +1,1 @@
+"""What is minimized: a model on data, a user's function, or a PyTorch module."""

@@ -1,0 +1,185 @@
+"""A built-in model on a dataset."""
+
+import functools
+import math
+
+import numpy as np
+import xxhash
+
+from gdbench import words
+from gdbench.data.dataset import Dataset
+from gdbench.errors import InputError
+from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
+from gdbench.models.spec import HITS, LOGISTIC, LOSS_SUM, SOFTMAX, SQUARED, Model
+from gdbench.problems import newton
+from gdbench.problems.design import Design, Rows
+from gdbench.problems.optimum import Optimum, least_squares
+from gdbench.problems.problem import Problem
+
+_MOST_CLASSES = 1000
+LOSS_NAMES = {SQUARED: "squared error", LOGISTIC: "log loss", SOFTMAX: "cross-entropy"}
+
+
+def suitable_model(dataset: Dataset) -> str:
+    if dataset.classes:
+        return "logistic" if len(dataset.classes) <= 2 else "softmax"
+    low, high = dataset.y.min(), dataset.y.max()
+    two_valued = low < high and bool(np.all((dataset.y == low) | (dataset.y == high)))
+    # Any two rows have a two-valued target.
+    is_label = len(dataset.y) > 2 or (low, high) in ((0, 1), (-1, 1))
+    return "logistic" if two_valued and is_label else "linear"
+
+
+class Supervised(Problem):
+    def __init__(
+        self,
+        design: Design,
+        model: str,
+        hidden: tuple[int, ...],
+        activation: str,
+        reduction: str,
+        l2: float,
+    ) -> None:
+        self.design, self.reduction, self.l2 = design, reduction, l2
+        dataset = design.dataset
+        task = suitable_model(dataset) if model in ("auto", "mlp") else model
+        self.name = task if model == "auto" else model
+        self.classes, self._targets = _targets(dataset, task)
+        self.y = self._targets[design.training]
+        self.rows = len(self.y)
+        loss = {"linear": SQUARED, "logistic": LOGISTIC, "softmax": SOFTMAX}[task]
+        outputs = len(self.classes) if loss == SOFTMAX else 1
+        self.model = Model(loss, (len(design.names), *hidden, outputs), activation)
+        self.size, self.convex = self.model.size, self.model.convex
+        self.settings = {"model": self.name}
+        identity = (dataset.digest, design.identity, self.model, reduction, l2)
+        self.digest = xxhash.xxh3_64_hexdigest(repr(identity).encode())
+        self._layouts: dict[tuple[str, str, int], tuple[Array, Array]] = {}
+
+    def describe(self) -> str:
+        design, dataset = self.design, self.design.dataset
+        held = f" and {len(design.held_out):,} held out" if len(design.held_out) else ""
+        classes = f" ({words.some(self.classes)})" if self.classes else ""
+        features = words.some(design.names[: design.features], 12)
+        shape = "-".join(map(str, (design.features, *self.model.widths[1:])))
+        model = self.name if self.model.convex else f"mlp {shape} {self.model.activation}"
+        parts = [
+            f"{words.count(self.rows, 'row')}{held}",
+            f"target {dataset.target}{classes}",
+            f"{words.count(design.features, 'feature')} ({features})",
+            f"model {model} with {LOSS_NAMES[self.model.loss]}",
+            *dataset.notes,
+        ]
+        return "; ".join(parts) + "."
+
+    def factor_for(self, rows: int) -> float:
+        """What the reduction multiplies a sum over so many rows by."""
+        half = 0.5 if self.reduction.startswith("half") else 1.0
+        return half / rows if self.reduction.endswith("mean") else half
+
+    @functools.cached_property
+    def penalty(self) -> Array:
+        return self.l2 * self.model.penalized(self.design.intercept)
+
+    def start(self, init: str | tuple[float, ...], seed: int) -> Array:
+        if init == "random":
+            return self.model.random_weights(seed, self.design.intercept)
+        return np.zeros(self.size) if init == "zeros" else np.array(init)
+
+    @functools.cached_property
+    def optimum(self) -> Optimum:
+        factor = self.factor_for(self.rows)
+        ridge = self.penalty / (2 * factor)
+        if not self.model.convex:
+            return Optimum(math.nan)
+        if self.model.least_squares:
+            found = least_squares(self.design.factor, ridge)
+        else:
+            found = newton.cross_entropy(self.design.x, self.y, ridge.reshape(self.model.widths))
+        return found._replace(loss=float(found.loss * factor))
+
+    @functools.cached_property
+    def optimum_loss(self) -> float:
+        return self.optimum.loss
+
+    @functools.cached_property
+    def constant_loss(self) -> float:
+        if self.model.loss == SQUARED:
+            per_row = Design.moments(self.y[:, None])[1][0] ** 2
+        else:
+            shares = np.unique(self.y, return_counts=True)[1] / self.rows
+            per_row = -shares @ np.log(shares)
+        return float(per_row * self.rows * self.factor_for(self.rows))
+
+    def weight_errors(self, weights: Array) -> Array:
+        """Each row's distance from the nearest optimum, relative to that of the origin."""
+        _, best, flat = self.optimum
+        if best is None:
+            return np.full(len(weights), np.nan)
+        apart = np.vstack([weights - best, best])
+        if flat is not None:
+            apart -= apart @ flat @ flat.T
+        distances: Array = np.linalg.norm(apart, axis=1)
+        return distances[:-1] / (distances[-1] or 1)
+
+    def data(self, part: str) -> Rows:
+        """`all` the training rows, the `held_out` ones, or the `fewest` with the same loss."""
+        design = self.design
+        if part == "held_out":
+            return Rows(design.held_out_x, self._targets[design.held_out])
+        if part == "fewest" and self.model.least_squares and self.rows > self.size:
+            return Rows(design.factor[:, :-1], design.factor[:, -1], triangular=True)
+        return Rows(design.x, self.y)
+
+    def laid_out(self, part: str, dtype: str, spread: int = 1) -> tuple[Array, Array]:
+        """`x` and `y` for a kernel: shared by the lanes, or dealt out to them if `spread`."""
+        if (part, dtype, spread) not in self._layouts:
+            x, y, _ = self.data(part)
+            if spread == LANES:
+                padding = np.full(-len(y) % LANES, np.nan)
+                arrays = pack(x, dtype), pack(np.append(y, padding)[:, None], dtype)
+            else:
+                x, y = np.ascontiguousarray(x, dtype), np.array(y, dtype)
+                arrays = x[:, :, None], y[:, None, None]
+            self._layouts[part, dtype, spread] = arrays
+        return self._layouts[part, dtype, spread]
+
+    def evaluate(self, weights: Array, dtype: str, part: str = "fewest") -> tuple[Array, Array]:
+        """The loss, and the share of right classes, for each row of `weights`.
+
+        The held-out loss has no `l2` term.
+        """
+        from gdbench.models.kernel import model_kernel
+
+        rows = self.data(part)
+        packed = pack(weights, dtype)
+        totals = aligned((len(packed), 2, LANES))
+        shape = self.model.scratch(dtype), self.model.description(rows.triangular)
+        x, y = self.laid_out(part, dtype)
+        model_kernel(self.model, dtype)(x, y, len(y), packed, packed, totals, *shape, 0.0)
+        sums = unpack(totals, len(weights))
+        count = len(y) if part == "held_out" else self.rows
+        loss = sums[:, LOSS_SUM].astype(dtype).astype(float) * self.factor_for(count)
+        if self.l2 and part != "held_out":
+            loss += (np.square(weights, dtype=float) * self.penalty).sum(axis=1) / 2
+        return loss, sums[:, HITS] / count
+
+
+def _targets(dataset: Dataset, task: str) -> tuple[tuple[str, ...], Array]:
+    """The classes' names and each row's class number, or for a regression the target itself."""
+    if task == "linear":
+        if len(dataset.classes) > 2 and not all(name.isdigit() for name in dataset.classes):
+            raise InputError(
+                f"model=linear needs a numeric target, and {dataset.target} has the classes "
+                f"{words.some(dataset.classes)}. Use model=softmax, or name another --target."
+            )
+        return (), dataset.y
+    values, labels = np.unique(dataset.y, return_inverse=True)
+    whole = bool(np.all(values % 1 == 0)) or len(values) == 2
+    if not 2 <= len(values) <= (2 if task == "logistic" else _MOST_CLASSES) or not whole:
+        wanted = "two classes" if task == "logistic" else f"2 to {_MOST_CLASSES:,} classes"
+        raise InputError(
+            f"model={task} needs {wanted}, and the target {dataset.target} has "
+            f"{words.count(len(values), 'distinct value')}. Choose another model or --target."
+        )
+    return dataset.classes or tuple(f"{value:g}" for value in values), labels.astype(float)

@@ -1,0 +1,1 @@
+"""From the results table to the terminal, Markdown and HTML."""

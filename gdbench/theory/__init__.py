@@ -1,0 +1,1 @@
+"""Curvature, and the learning rates that it allows."""

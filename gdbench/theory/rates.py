@@ -1,0 +1,69 @@
+"""`lr=auto`: a grid from rates that crawl to rates that fail."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gdbench.optimizers.catalog import Optimizer
+from gdbench.optimizers.program import Program
+from gdbench.optimizers.rule import Rule
+from gdbench.problems.problem import Problem
+from gdbench.problems.supervised import Supervised
+from gdbench.theory.curvature import sharpness
+from gdbench.theory.limits import Limit
+
+# Round numbers at nearly equal ratios, so that grids overlap and their trials can be reused.
+_FINE, _COARSE = (1, 1.5, 2, 3, 5, 7), (1, 2, 5)
+_WITHOUT_THEORY = (1e-6, 1e2)
+
+
+def grid(low: float, high: float) -> list[float]:
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    marks = _FINE if high / low < 1e6 else _COARSE
+    rates = [float(f"{mark}e{decade}") for decade in decades for mark in marks]
+    return [rate for rate in rates if low <= rate <= high]
+
+
+def _step_length(program: Program, hyperparameters: Mapping[str, Any], gradient: float) -> float:
+    """How far an update at lr=1 goes, once it has met this gradient a few times."""
+    state: dict[str, Any] = {"w": np.zeros(1)}
+    for t in range(1, 9):
+        inputs = {"w": np.zeros(1), "g": np.full(1, gradient), "lr": 1.0, "t": t}
+        state = program.step({**state, **hyperparameters, **inputs}, np)
+    return float(abs(state["w"][0]))
+
+
+def auto_rates(
+    problem: Problem,
+    optimizer: Optimizer,
+    hyperparameters: Mapping[str, Any],
+    batch: int | None,
+    predicted: Limit,
+) -> list[float]:
+    curvature = sharpness(problem)
+    if not isinstance(optimizer, Rule) or not curvature > 0:
+        return grid(*_WITHOUT_THEORY)
+    if optimizer.rates:
+        return grid(*optimizer.rates)
+    if predicted.kind and isinstance(problem, Supervised) and problem.model.least_squares:
+        return grid(predicted.rate / 3e3, predicted.rate * (5 if batch is None else 20))
+    small, large = (_step_length(optimizer.program, hyperparameters, g) for g in (1.0, 1e3))
+    if not 0 < small < math.inf:
+        return grid(*_WITHOUT_THEORY)
+    if large > 100 * small:
+        if batch and isinstance(problem, Supervised):
+            curvature *= batch * problem.factor_for(batch) / problem.rows
+            curvature /= problem.factor_for(problem.rows)
+        quadratic = isinstance(problem, Supervised) and problem.model.least_squares
+        guide = 2 / curvature
+        return grid(guide / (1e4 if batch else 1e3) / small, guide * (20 if quadratic else 1e3))
+    # The rule's steps have a length of their own, to be set against the problem's distances.
+    if not isinstance(problem, Supervised) or not problem.model.convex:
+        return grid(1e-5 / small, 30 / small)
+    width = math.sqrt((problem.constant_loss or 1) / curvature)
+    best = problem.optimum.weights
+    distance = max(width, float(abs(best).max()) if best is not None else 10 * width)
+    low = min(width / 30, distance / 1e4)
+    return grid(low / small, min(max(300 * width, 30 * distance), low * 1e14) / small)

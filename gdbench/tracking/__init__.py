@@ -1,0 +1,1 @@
+"""Keeps trials and sweeps in MLflow."""

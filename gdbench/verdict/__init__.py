@@ -1,0 +1,1 @@
+"""From a trajectory of losses to an outcome, for every engine."""
