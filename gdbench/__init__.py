@@ -1,1 +1,36 @@
-"""x"""
+"""Which optimizer settings are stable, which is fastest, and why the others blow up."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gdbench.api import advise, sweep
+    from gdbench.errors import GdbenchError, InputError, StoreError
+    from gdbench.optimizers.rule import rule
+    from gdbench.problems.function import Function
+    from gdbench.problems.torch_model import TorchModel
+
+__all__ = [
+    "Function",
+    "GdbenchError",
+    "InputError",
+    "StoreError",
+    "TorchModel",
+    "advise",
+    "rule",
+    "sweep",
+]
+# Imported on first use, so that `gdbench --help` loads no numerical library.
+_HOMES = {
+    "advise": "api",
+    "sweep": "api",
+    "rule": "optimizers.rule",
+    "Function": "problems.function",
+    "TorchModel": "problems.torch_model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'gdbench' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gdbench.{_HOMES.get(name, 'errors')}"), name)

@@ -1,0 +1,39 @@
+# Every default. docs/settings.md says what each setting does.
+defaults:
+  - _self_
+  - dataset: line
+  - model: auto
+  - optimizer: gd
+  - schedule: constant
+
+lr: auto
+iterations: 1000
+epochs: null
+reduction: mean
+scale: none
+intercept: true
+l2: 0
+init: auto
+batch_size: full
+sampling: shuffle
+clip: null
+seed: 0
+dtype: auto
+tol: 1e-6
+target_loss: null
+validation: 0
+timing: shared
+problem: null
+device: cpu
+schedule:
+  warmup: 0
+
+question: null
+rerun: false
+max_trials: 1000000
+shards: null
+out: null
+tracking:
+  uri: null
+  experiment: gdbench
+  upload_rows: false

@@ -1,0 +1,2 @@
+# linear, logistic or softmax, whichever suits the target.
+name: auto

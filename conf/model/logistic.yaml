@@ -1,0 +1,2 @@
+# Log loss on two classes.
+name: logistic

@@ -1,0 +1,2 @@
+# Cross-entropy on any number of classes.
+name: softmax

@@ -1,0 +1,4 @@
+# @package _global_
+optimizer:
+  name: gd
+batch_size: 32

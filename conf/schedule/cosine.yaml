@@ -1,0 +1,2 @@
+# Half a cosine, down to 0 at the end of the budget.
+name: cosine

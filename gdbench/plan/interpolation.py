@@ -1,0 +1,56 @@
+"""Resolves `${}` after the axes are set, once for each value of the axes that it mentions."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from gdbench.errors import InputError
+from gdbench.plan.compose import nest
+from gdbench.plan.request import Settings
+
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.]+)")
+_PLAIN = (str, int, float, bool, list, tuple, type(None))
+
+
+def is_template(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(is_template, value))
+    return isinstance(value, str) and "${" in value
+
+
+def mentioned(key: str, values: Iterable[Any]) -> set[str]:
+    """The keys that templates under `key` refer to."""
+    templates = " ".join(str(value) for value in values if is_template(value))
+    parents = key.split(".")
+    return {
+        ".".join([*(parents[: -len(dots)] if dots else []), name])
+        for dots, name in _REFERENCE.findall(templates)
+    }
+
+
+class Resolver:
+    def __init__(self, keys: set[str]) -> None:
+        self._keys = sorted(keys)
+        self._known: dict[str, Settings] = {}
+
+    def __call__(self, settings: Settings) -> Settings:
+        """The values of the settings that are templates."""
+        needed = {k: settings[k] for k in self._keys if isinstance(settings.get(k, ...), _PLAIN)}
+        identity = repr(needed)
+        if identity not in self._known:
+            self._known[identity] = resolve(needed)
+        return self._known[identity]
+
+
+def resolve(settings: Settings) -> Settings:
+    resolved = {}
+    for key in (key for key, value in settings.items() if is_template(value)):
+        try:
+            value = OmegaConf.select(OmegaConf.create(nest(settings)), key, throw_on_missing=True)
+            resolved[key] = OmegaConf.to_object(value) if OmegaConf.is_config(value) else value
+        except OmegaConfBaseException as error:
+            raise InputError(f"{key} cannot be resolved: {str(error).splitlines()[0]}") from None
+    return resolved
