@@ -68,7 +68,9 @@ class Setup:
     @property
     def noisy(self) -> bool:
         """Whether the loss that a step sees differs from the loss on all the data."""
-        return self.batch is not None or (isinstance(self.problem, Custom) and self.problem.stochastic)
+        return self.batch is not None or (
+            isinstance(self.problem, Custom) and self.problem.stochastic
+        )
 
     @property
     def updates_per_epoch(self) -> float:

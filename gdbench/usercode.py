@@ -10,6 +10,9 @@ from typing import Any
 
 from gdbench.errors import InputError
 
+# The folders of the files loaded so far, from which a cluster's workers import helpers too.
+folders: set[str] = set()
+
 
 def load(path: Path) -> dict[str, Any]:
     """Run a file afresh and return its names. It can import the files beside it."""
@@ -17,6 +20,7 @@ def load(path: Path) -> dict[str, Any]:
         raise InputError(f"There is no file {path}.")
     module = types.ModuleType(f"gdbench_user_{path.stem}")
     module.__file__ = str(path.absolute())
+    folders.add(str(path.absolute().parent))
     sys.path.insert(0, str(path.absolute().parent))
     sys.modules[module.__name__] = module
     try:
@@ -57,5 +61,7 @@ def import_torch() -> Any:
     try:
         import torch
     except ImportError:
-        raise InputError('This needs PyTorch: run pip install ".[torch]" in the checkout.') from None
+        raise InputError(
+            'This needs PyTorch: run pip install ".[torch]" in the checkout.'
+        ) from None
     return torch

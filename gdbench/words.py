@@ -24,3 +24,22 @@ def some(names: Sequence[str], most: int = 6) -> str:
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that a terminal does not obey them."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def span(low: float, high: float) -> str:
+    return number(low) if number(low) == number(high) else f"{number(low)} to {number(high)}"
+
+
+def cell(value: object) -> str:
+    return number(value, 6) if isinstance(value, float) else "" if value is None else str(value)
+
+
+def setting(key: str, value: object) -> str:
+    return f"{key}={cell(value) or 'none'}"
+
+
+def columns(rows: Sequence[Sequence[str]], omitted: int) -> str:
+    shown = [[printable(text).replace("\n", " ") for text in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    return "\n".join([*lines, *[f"... and {count(omitted, 'more row')}"] * bool(omitted)])

@@ -1,1 +1,1 @@
-"""Searches for edges, finds causes and tries remedies."""
+"""Searches for edges, names causes, and tries remedies."""

@@ -18,7 +18,7 @@ from gdbench.problems.supervised import Supervised
 from gdbench.records import LIST_COLUMNS, MEASURED_COLUMNS, NUMBER_COLUMNS, Outcome, Row
 from gdbench.theory.curvature import sharpness
 from gdbench.theory.limits import EXACT
-from gdbench.trials import Setup
+from gdbench.trials import Setup, Trial
 from gdbench.verdict.monitor import Monitor, log_steps
 
 # Between two returns to Python, where progress is shown and Ctrl-C is heard.
@@ -51,10 +51,33 @@ def run_block(block: Block) -> Iterator[Progress]:
     except Exception as error:
         if not isinstance(block.setup.problem, Custom):
             raise
-        crashed = dict.fromkeys(MEASURED_COLUMNS) | dict.fromkeys(NUMBER_COLUMNS, math.nan)
-        crashed |= dict.fromkeys(LIST_COLUMNS, np.empty(0))
-        crashed |= {"outcome": str(Outcome.ERROR), "stable": False, "error": usercode.explain(error)}
-        yield 0.0, {block.lanes[0][budget].id: crashed for budget in waiting}
+        row = crashed(usercode.explain(error))
+        yield 0.0, {block.lanes[0][budget].id: row for budget in waiting}
+
+
+def crashed(message: str) -> Row:
+    row = dict.fromkeys(MEASURED_COLUMNS) | dict.fromkeys(NUMBER_COLUMNS, math.nan)
+    row |= dict.fromkeys(LIST_COLUMNS, np.empty(0)) | {"curve_steps": np.arange(0)}
+    return row | {"outcome": str(Outcome.ERROR), "stable": False, "error": message}
+
+
+def _walker(block: Block, checkpoints: Array | None) -> Walker:
+    compiled = isinstance(block.setup.problem, Supervised)
+    return (LaneWalker if compiled else StepWalker)(block, checkpoints)
+
+
+def weights_along(trial: Trial, steps: list[int]) -> Array:
+    """The trial's weights at these steps, the last of which is its budget. NaN once they are."""
+    block = Block([dict.fromkeys(steps, trial)])
+    walker = _walker(block, np.array(steps) if trial.setup.noisy else None)
+    stride = max(1, int(_FIRST_STRETCH_WORK / block.step_work))
+    try:
+        while walker.step < trial.iterations and walker.nan_step[0] > walker.step:
+            walker.walk(min(walker.step + stride, trial.iterations))
+    finally:
+        walker.close()
+    lost = np.full(trial.setup.problem.size, np.nan)
+    return np.array([walker.endings[s].weights[0] if s in walker.endings else lost for s in steps])
 
 
 def _walk(block: Block) -> Iterator[Progress]:
@@ -63,7 +86,7 @@ def _walk(block: Block) -> Iterator[Progress]:
     own = {budget: checkpoints_for(setup, budget) for budget in block.budgets}
     noisy = [steps for steps in own.values() if steps is not None]
     union = np.unique(np.concatenate(noisy)) if noisy else None
-    walker = LaneWalker(block, union) if compiled else StepWalker(block, union)
+    walker = _walker(block, union)
     stride = max(1, int(_FIRST_STRETCH_WORK / block.step_work)) if compiled else 2
     monitors: dict[int, Monitor] = {}
     try:

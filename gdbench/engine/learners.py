@@ -64,7 +64,9 @@ class _RuleState:
 class FunctionLearner(Learner):
     def __init__(self, problem: FunctionProblem, setup: Setup) -> None:
         self._problem, self._clip = problem, setup.clip
-        self._rule = _RuleState(setup, problem.start(setup.init, setup.seed).astype(setup.dtype), np)
+        self._rule = _RuleState(
+            setup, problem.start(setup.init, setup.seed).astype(setup.dtype), np
+        )
 
     def take_gradient(self, rows: Array | None) -> float:
         loss, self._gradient = self._problem.at(self._rule.point)

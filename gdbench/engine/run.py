@@ -36,7 +36,7 @@ def _weighted(block: Block, total: float) -> Iterator[Progress]:
         yield progress[0] * block.work / total, progress[1]
 
 
-def _on_threads(blocks: Sequence[Block], total: float) -> Iterator[Progress]:
+def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator[Progress]:
     news: queue.SimpleQueue[Progress | BaseException | None] = queue.SimpleQueue()
     stopping = threading.Event()
 
@@ -50,7 +50,7 @@ def _on_threads(blocks: Sequence[Block], total: float) -> Iterator[Progress]:
         except BaseException as error:
             news.put(error)
 
-    pool = ThreadPoolExecutor(machine.cores())
+    pool = ThreadPoolExecutor(threads)
     try:
         for block in blocks:
             pool.submit(work, block)
@@ -64,7 +64,7 @@ def _on_threads(blocks: Sequence[Block], total: float) -> Iterator[Progress]:
         pool.shutdown(cancel_futures=True)
 
 
-def run_blocks(blocks: Sequence[Block]) -> Iterator[Progress]:
+def run_blocks(blocks: Sequence[Block], threads: int) -> Iterator[Progress]:
     """Shares of all the work as it is done, with the results that are new.
 
     Solo trials run one at a time, and so does users' code, which may not be safe on threads.
@@ -78,7 +78,7 @@ def run_blocks(blocks: Sequence[Block]) -> Iterator[Progress]:
     taken = set(map(id, shared))
     if shared:
         with machine.serial_blas():
-            yield from _on_threads(shared, total)
+            yield from _on_threads(shared, total, threads)
     for block in blocks:
         if id(block) not in taken:
             yield from _weighted(block, total)

@@ -109,7 +109,14 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define(getattr(operator, _name), _arithmetic(_instruction))
     _define(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
     _define(getattr(operator, _name), _comparison(_symbol), result=MASK)
 _define(operator.pow, lambda builder, a, b: call_llvm(builder, "pow", a, b))
 _define(operator.and_, lambda builder, a, b: builder.and_(a, b))

@@ -22,7 +22,14 @@ _TILES = [(4, 4), (6, 2), (8, 1)] if _WIDE_REGISTERS else [(3, 2), (6, 1)]
 
 
 def _emit_tile(
-    builder: Any, a: Grid, b: Grid, c: Grid, rows: list[Any], columns: list[Any], add: Any, own: bool
+    builder: Any,
+    a: Grid,
+    b: Grid,
+    c: Grid,
+    rows: list[Any],
+    columns: list[Any],
+    add: Any,
+    own: bool,
 ) -> None:
     sums = {
         (i, j): cgutils.alloca_once_value(builder, c.vector(None))
@@ -58,7 +65,9 @@ def _emit_product(builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool) 
         ):
             rows = [builder.add(row, index(i)) for i in range(height)]
             # A tile that overhangs computes the last row again, which needs no second code path.
-            rows = [builder.select(builder.icmp_signed("<", r, last_row), r, last_row) for r in rows]
+            rows = [
+                builder.select(builder.icmp_signed("<", r, last_row), r, last_row) for r in rows
+            ]
             columns = [builder.add(column, index(j)) for j in range(width)]
             _emit_tile(builder, a, b, c, rows, columns, add, own)
         done = stop

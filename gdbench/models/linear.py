@@ -28,7 +28,10 @@ def linear(
             width = min(TILE_PACKS, packs - first)
             outputs = transposed(matrix(scratch, 0, 0, width, height))
             multiply(
-                inputs, transposed(window(weights, first, zeros, width, size - zeros)), outputs, False
+                inputs,
+                transposed(window(weights, first, zeros, width, size - zeros)),
+                outputs,
+                False,
             )
             for pack in range(width):
                 column = window(outputs, 0, pack, height, 1)

@@ -99,7 +99,10 @@ class CompiledRule:
         ending = [*(stores.pop(key) for key in self.slots), f"total += abs(v{outputs['w']})"]
         yield from self._weight_loop([outputs[key] for key in self.slots], ending)
         yield from stores.values()
-        for row, test in {FINITE_UPDATES: "total < 1e999", NUMERIC_UPDATES: "total == total"}.items():
+        for row, test in {
+            FINITE_UPDATES: "total < 1e999",
+            NUMERIC_UPDATES: "total == total",
+        }.items():
             yield f"store(numbers, p, {row}, load(numbers, p, {row}) + where({test}, 1.0, 0.0))"
 
     def kernel(self, dtype: str) -> Kernel:

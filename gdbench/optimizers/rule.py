@@ -44,7 +44,9 @@ class Rule:
     def hyperparameters(self) -> dict[str, inspect.Parameter]:
         parameters = list(inspect.signature(self.function).parameters.values())
         own = parameters[len(_ARGUMENTS) :]
-        well_formed = all(isinstance(p.default, int | float) and p.name not in _ARGUMENTS for p in own)
+        well_formed = all(
+            isinstance(p.default, int | float) and p.name not in _ARGUMENTS for p in own
+        )
         if len(parameters) < len(_ARGUMENTS) or not well_formed:
             raise InputError(
                 f"The rule {self.name} must take ({', '.join(_ARGUMENTS)}), and then any "

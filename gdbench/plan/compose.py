@@ -46,7 +46,9 @@ def nest(flat: Settings) -> dict[str, Any]:
     for key, value in flat.items():
         if key not in GROUPS:
             *parents, last = key.split(".")
-            functools.reduce(lambda node, name: node.setdefault(name, {}), parents, nested)[last] = value
+            functools.reduce(lambda node, name: node.setdefault(name, {}), parents, nested)[
+                last
+            ] = value
     return nested
 
 
@@ -99,7 +101,9 @@ def composer_for(config_dir: Path | None) -> Composer:
 @functools.cache
 def own_keys(group: str, name: str) -> Settings:
     """A built-in option's keys and defaults, which a user's option need not repeat."""
-    nested: Any = OmegaConf.to_container(OmegaConf.load(source.HOME / "conf" / group / f"{name}.yaml"))
+    nested: Any = OmegaConf.to_container(
+        OmegaConf.load(source.HOME / "conf" / group / f"{name}.yaml")
+    )
     return dict(flatten(nested, f"{group}."))
 
 

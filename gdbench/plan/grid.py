@@ -5,7 +5,7 @@ import math
 import os
 import typing
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +46,15 @@ class Grid:
 
 @dataclass
 class Outline:
-    """A valid request: its grids, and the options that hold for all of them."""
+    """A valid request: its grids, and the options that hold for all of them.
+
+    `launching` has the overrides that configure a Hydra launcher; none if this process does it all.
+    """
 
     request: Request
     grids: list[Grid]
     options: Settings
-    launcher: str
+    launching: list[str]
 
 
 def outline(request: Request) -> Outline:
@@ -66,6 +69,10 @@ def outline(request: Request) -> Outline:
     _refuse_unused(set(asked) - {key for grid in grids for key in grid.axes}, grids, composer)
 
     options = _options(grids[0])
+    for override in request.hydra:
+        key, _, folder = override.partition("=")
+        if key in ("hydra.sweep.dir", "hydra.run.dir") and not options["out"]:
+            options["out"] = interpolation.resolve({"out": folder}).get("out", folder)
     for grid in grids:
         grid.axes = {key: axis for key, axis in grid.axes.items() if key not in OPTIONS}
     refuse_size(sum(grid.size for grid in grids), options["max_trials"])
@@ -76,10 +83,31 @@ def outline(request: Request) -> Outline:
             if shared not in checked:
                 checked[shared] = axis, [grid.check(key, value) for value in axis]
             grid.axes[key] = checked[shared][1]
-    chosen = [("experiment", name) for name in experiments[:1] if name]
-    launchers = [o.split("=")[-1] for o in request.hydra if o.startswith("hydra/launcher=")]
-    launcher = launchers[-1] if launchers else composer.compose(*chosen).choices["hydra/launcher"]
-    return Outline(request, grids, options, launcher)
+    return Outline(request, grids, options, _launching(composer, request, experiments[0]))
+
+
+def advice_outline(request: Request) -> Outline:
+    """Several seeds, and the classic optimizers unless the user asks about a setting."""
+    usual: Axes = {"seed": range(3)}
+    if not any(key.split(".")[0] in ("experiment", "lr", "optimizer") for key in request.axes):
+        usual["optimizer"] = ["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam"]
+    return replace(outline(replace(request, axes=usual | request.axes)), request=request)
+
+
+def _launching(composer: Composer, request: Request, experiment: str | None) -> list[str]:
+    chosen = [("experiment", experiment)] if experiment else []
+    named = [o.split("=")[-1] for o in request.hydra if o.startswith("hydra/launcher=")]
+    launcher = named[-1] if named else composer.compose(*chosen).choices["hydra/launcher"]
+    if launcher not in (installed := composer.options("hydra/launcher")):
+        raise InputError(
+            f"hydra/launcher={launcher} is not installed. These are: {', '.join(installed)}. "
+            "gdbench's extras [joblib] and [slurm] add more."
+        )
+    return (
+        []
+        if launcher == "basic"
+        else [*(f"+experiment={name}" for _, name in chosen), *request.hydra]
+    )
 
 
 def refuse_size(trials: int, most: int) -> None:
@@ -117,7 +145,9 @@ def _choices(composer: Composer, group: str, axis: Sequence[Any] | Spaced) -> li
         elif group == "optimizer" and isinstance(value, str):
             known = value in options or "." in value or catalog.user_file(value) is not None
         else:
-            is_object = group in ("dataset", "optimizer") and not isinstance(value, int | float | None)
+            is_object = group in ("dataset", "optimizer") and not isinstance(
+                value, int | float | None
+            )
             known = is_object or value in options or (group == "experiment" and value is None)
         if not known:
             raise unknown(group, value, options)
@@ -133,7 +163,9 @@ def _grids(composer: Composer, experiment: str | None, asked: Axes) -> Iterator[
     if any(value is not None for value in axes.get("problem", ())):
         for key in (key for key in asked if key.split(".")[0] in BUILT_IN_ONLY):
             raise InputError(f"{key} does not apply to your own problem, which defines its loss.")
-    groups = {key: _choices(composer, key, axes.pop(key)) for key in list(axes) if composer.is_group(key)}
+    groups = {
+        key: _choices(composer, key, axes.pop(key)) for key in list(axes) if composer.is_group(key)
+    }
     grids, stray = [], set()
     for combination in itertools.product(*groups.values()):
         grid, unused = _grid(composer, chosen, dict(zip(groups, combination, strict=True)), axes)
@@ -158,7 +190,10 @@ def _grid(
     if "dataset" in outside:
         settings["dataset.path"] = outside["dataset"]
     for group in GROUPS:
-        settings.setdefault(f"{group}.name", "file" if "dataset.path" in settings and group == "dataset" else settings[group])
+        settings.setdefault(
+            f"{group}.name",
+            "file" if "dataset.path" in settings and group == "dataset" else settings[group],
+        )
     optimizer = catalog.find(outside.get("optimizer", settings["optimizer.name"]))
     if "optimizer" in outside:
         settings["optimizer"] = optimizer.name

@@ -74,7 +74,9 @@ class Inputs:
             settings["reduction"],
             settings["l2"],
         )
-        machine.require_memory(problem.size * 4096.0, f"A model of {problem.size:,} weights", "Use a smaller one.")
+        machine.require_memory(
+            problem.size * 4096.0, f"A model of {problem.size:,} weights", "Use a smaller one."
+        )
         if settings["dataset"] != "file":
             return self._label(settings["dataset"], None), problem
         table = own["path"]
@@ -93,6 +95,8 @@ class Inputs:
 
 
 def _dataset(name: str, own: tuple[tuple[str, Any], ...]) -> Dataset:
+    if isinstance(made := dict(own).get("path"), Dataset):
+        return made
     if name in _BUILT_IN:
         return _BUILT_IN[name](**dict(own))
     from gdbench.data import sources

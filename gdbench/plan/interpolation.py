@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from hydra.core.utils import setup_globals
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -46,6 +47,8 @@ class Resolver:
 
 
 def resolve(settings: Settings) -> Settings:
+    if not OmegaConf.has_resolver("now"):
+        setup_globals()
     resolved = {}
     for key in (key for key, value in settings.items() if is_template(value)):
         try:

@@ -25,7 +25,11 @@ from gdbench.theory.rates import auto_rates
 from gdbench.trials import Setup, Trial
 
 _PER_TRIAL = ("lr", *BUDGETS)
-_NOT_COLUMNS = {"problem", "dataset.path", *(f"dataset.{key}" for key in READING if key != "target")}
+_NOT_COLUMNS = {
+    "problem",
+    "dataset.path",
+    *(f"dataset.{key}" for key in READING if key != "target"),
+}
 
 
 class Planner:
@@ -55,7 +59,10 @@ class Planner:
         if "optimizer" in changes:
             optimizer = catalog.find(changes["optimizer"])
             given = {key: value for key, value in given.items() if not key.startswith("optimizer.")}
-            given |= {f"optimizer.{k}": v for k, v in {"name": optimizer.name, **optimizer.defaults}.items()}
+            given |= {
+                f"optimizer.{k}": v
+                for k, v in {"name": optimizer.name, **optimizer.defaults}.items()
+            }
         return self.setup(given | changes, optimizer)
 
     def setup(self, settings: Settings, optimizer: catalog.Optimizer) -> Setup:
@@ -63,7 +70,9 @@ class Planner:
         if isinstance(optimizer, Rule):
             _ = optimizer.program
         elif not isinstance(problem, TorchProblem):
-            raise InputError(f"{optimizer.name} is a torch.optim class: it needs a PyTorch problem.")
+            raise InputError(
+                f"{optimizer.name} is a torch.optim class: it needs a PyTorch problem."
+            )
         batch, replace = _batch(settings, problem)
         init = _init(settings["init"], problem)
         dtype = problem.default_dtype if settings["dtype"] == "auto" else settings["dtype"]
@@ -77,7 +86,9 @@ class Planner:
             self._setups[key] = Setup(
                 problem=problem,
                 optimizer=optimizer,
-                hyperparameters={name: settings[f"optimizer.{name}"] for name in optimizer.defaults},
+                hyperparameters={
+                    name: settings[f"optimizer.{name}"] for name in optimizer.defaults
+                },
                 batch=batch,
                 replace=replace,
                 schedule=Schedule(settings["schedule.name"], **keys_of("schedule", settings)),
@@ -123,7 +134,9 @@ def _budgets(setup: Setup, iterations: Sequence[int], epochs: Sequence[float | N
 def _batch(settings: Settings, problem: Problem) -> tuple[int | None, bool]:
     size, replace = settings["batch_size"], settings["sampling"] == "replace"
     if size != "full" and isinstance(problem, FunctionProblem):
-        raise InputError(f"A function has no rows to draw batches of {size} from. Use optimizer=gd.")
+        raise InputError(
+            f"A function has no rows to draw batches of {size} from. Use optimizer=gd."
+        )
     if size == "full" or (size >= problem.rows and not replace):
         return None, False
     if isinstance(problem, Supervised):

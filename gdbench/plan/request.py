@@ -76,7 +76,8 @@ class Request:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Request":
         renamed = {"tracking": "tracking.uri"} | {key: f"dataset.{key}" for key in READING}
         given = {renamed.get(key, key): value for key, value in keywords.items()}
-        request = cls({key: _as_axis(key, value) for key, value in given.items()})
+        hydra = [f"{key}={given.pop(key)}" for key in list(given) if key.startswith("hydra")]
+        request = cls({key: _as_axis(key, value) for key, value in given.items()}, hydra)
         for key, axis in request.axes.items():
             if not length(axis):
                 raise InputError(f"{key} has no values.")
@@ -85,12 +86,16 @@ class Request:
 
 def _as_axis(key: str, value: Any) -> Sequence[Any]:
     if key == "dataset":
-        is_pair = isinstance(value, tuple) and not all(isinstance(v, str | os.PathLike) for v in value)
+        is_pair = isinstance(value, tuple) and not all(
+            isinstance(v, str | os.PathLike) for v in value
+        )
         return value if isinstance(value, list | tuple) and not is_pair else [value]
     if hasattr(value, "tolist"):
         value = value.tolist()
     if not isinstance(value, list | tuple | range):
         return [value]
-    one_list = key in _LISTS and all(not isinstance(v, str) and not hasattr(v, "__len__") for v in value)
+    one_list = key in _LISTS and all(
+        not isinstance(v, str) and not hasattr(v, "__len__") for v in value
+    )
     is_names = key in ("dataset.features", "dataset.drop", "dataset.categorical", "dataset.missing")
     return [value] if one_list or is_names else value

@@ -91,7 +91,8 @@ SCHEMA = {
     "scale": _one_of("none", "standard"),
     "intercept": _BOOLEAN,
     "l2": AMOUNT,
-    "init": _list_of(NUMBER, "a list of weights such as [3,1]") | _one_of("zeros", "random", "auto"),
+    "init": _list_of(NUMBER, "a list of weights such as [3,1]")
+    | _one_of("zeros", "random", "auto"),
     "batch_size": _whole(1, 1e9) | _one_of("full"),
     "sampling": _one_of("shuffle", "replace"),
     "clip": POSITIVE | Kind("none", lambda value: None if value == "none" else _nothing(value)),

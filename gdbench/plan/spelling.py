@@ -17,7 +17,9 @@ def plain(value: Any) -> Any:
     """A value that YAML and JSON can hold. Data in memory is named, never copied."""
     if isinstance(value, Spaced):
         return value.text
-    if isinstance(value, list | tuple | range) and all(isinstance(v, str | int | float) for v in value):
+    if isinstance(value, list | tuple | range) and all(
+        isinstance(v, str | int | float) for v in value
+    ):
         return list(value)
     if isinstance(value, str | int | float | None):
         return value
@@ -71,7 +73,10 @@ def repeat(trial: Trial, outline: Outline) -> str:
     settings = {
         key: value
         for key, value in sorted(given.items(), key=lambda item: not item[0].startswith("dataset"))
-        if (key in always or (key in defaults and value != defaults[key] and not key.endswith(".name")))
+        if (
+            key in always
+            or (key in defaults and value != defaults[key] and not key.endswith(".name"))
+        )
         and not (given["problem"] and key.split(".")[0] in BUILT_IN_ONLY)
     }
     settings |= {"lr": trial.lr, "iterations": trial.iterations}

@@ -39,12 +39,13 @@ class FunctionProblem(Custom):
         if not np.isfinite([loss, *gradient]).all():
             raise InputError(f"{self.name} has no finite loss and gradient at its start.")
         # Its values catch edits to the data and helpers that the function uses.
-        texts = [source, usercode.source_of(self._function), loss, self._nearby_loss()]
+        nearby = self.loss_if_defined(self._start.ravel() * 1.001 + 0.001)
+        texts = [source, usercode.source_of(self._function), loss, nearby]
         self.digest = fingerprint(texts, [self._start, gradient])
 
-    def _nearby_loss(self) -> float | None:
+    def loss_if_defined(self, weights: Array) -> float | None:
         try:
-            return self.at(self._start.ravel() * 1.001 + 0.001)[0]
+            return self.at(weights)[0]
         except Exception:
             return None
 

@@ -103,7 +103,9 @@ class _Inverse:
 
     def __init__(self, matrix: Array) -> None:
         self.norms = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-        root, order, rank, _ = linalg.lapack.dpstrf(matrix / self.norms / self.norms[:, None], 1e-14)
+        root, order, rank, _ = linalg.lapack.dpstrf(
+            matrix / self.norms / self.norms[:, None], 1e-14
+        )
         self.root, self.order = np.asfortranarray(root[:rank, :rank]), order[:rank] - 1
 
     def times(self, vector: Array) -> Array:

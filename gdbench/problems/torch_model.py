@@ -110,7 +110,9 @@ class TorchProblem(Custom):
         parts = zip(*(tensor.split(_ROWS_AT_ONCE) for tensor in self.data(dtype)), strict=True)
         module.eval()
         with torch.no_grad():
-            total = sum(loss(module(x), y) * (1 if summed else len(x) / self.rows) for x, y in parts)
+            total = sum(
+                loss(module(x), y) * (1 if summed else len(x) / self.rows) for x, y in parts
+            )
         module.train()
         return float(total)
 
@@ -133,7 +135,9 @@ class TorchProblem(Custom):
 
         def product(vector: Array) -> Array:
             try:
-                image = derivative(gradient @ torch.as_tensor(vector).to(gradient), retain_graph=True)
+                image = derivative(
+                    gradient @ torch.as_tensor(vector).to(gradient), retain_graph=True
+                )
             except RuntimeError:  # Some layers have no second derivative.
                 return vector * np.nan
             return np.asarray(image.double().cpu())

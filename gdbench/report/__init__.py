@@ -1,1 +1,1 @@
-"""From the results table to the terminal, Markdown and HTML."""
+"""From the results table to summaries, files and pages."""

@@ -1,1 +1,1 @@
-"""Keeps trials and sweeps in MLflow."""
+"""Records sweeps in MLflow, and reads them back."""

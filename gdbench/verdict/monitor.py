@@ -70,7 +70,12 @@ class Monitor:
             self._curve[packs, first:stop] = losses[:, places]
 
     def judge(
-        self, non_finite_weight: Array, nan_weight: Array, precision: float, assumed: bool, convex: bool
+        self,
+        non_finite_weight: Array,
+        nan_weight: Array,
+        precision: float,
+        assumed: bool,
+        convex: bool,
     ) -> dict[str, Array]:
         """The verdict's columns, given the first steps with such weights (inf for never).
 

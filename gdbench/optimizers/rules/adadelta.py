@@ -6,7 +6,9 @@ from gdbench.optimizers.rule import Amount, Decay, Value, rule
 
 
 @rule(torch=lambda **own: ("Adadelta", own))
-def adadelta(w: Value, g: Value, lr: Value, t: Value, state: Value, rho: Decay = 0.9, eps: Amount = 1e-6) -> Value:
+def adadelta(
+    w: Value, g: Value, lr: Value, t: Value, state: Value, rho: Decay = 0.9, eps: Amount = 1e-6
+) -> Value:
     state.v = rho * state.v + (1 - rho) * g * g
     delta = np.sqrt((state.u + eps) / (state.v + eps)) * g
     state.u = rho * state.u + (1 - rho) * delta * delta

@@ -6,7 +6,16 @@ from gdbench.optimizers.rule import Amount, Decay, Value, rule
 
 
 @rule
-def lion(w: Value, g: Value, lr: Value, t: Value, state: Value, beta1: Decay = 0.9, beta2: Decay = 0.99, weight_decay: Amount = 1e-3) -> Value:
+def lion(
+    w: Value,
+    g: Value,
+    lr: Value,
+    t: Value,
+    state: Value,
+    beta1: Decay = 0.9,
+    beta2: Decay = 0.99,
+    weight_decay: Amount = 1e-3,
+) -> Value:
     direction = np.sign(beta1 * state.m + (1 - beta1) * g)
     state.m = beta2 * state.m + (1 - beta2) * g
     return w - lr * (direction + weight_decay * w)

@@ -3,7 +3,10 @@
 from gdbench.optimizers.rule import Decay, Value, rule
 
 
-@rule(limit=lambda momentum: 2 * (1 + momentum) / (1 + 2 * momentum), torch=lambda momentum: ("SGD", {"momentum": momentum, "nesterov": momentum > 0}))
+@rule(
+    limit=lambda momentum: 2 * (1 + momentum) / (1 + 2 * momentum),
+    torch=lambda momentum: ("SGD", {"momentum": momentum, "nesterov": momentum > 0}),
+)
 def nesterov(w: Value, g: Value, lr: Value, t: Value, state: Value, momentum: Decay = 0.9) -> Value:
     state.velocity = momentum * state.velocity + g
     return w - lr * (g + momentum * state.velocity)

@@ -7,7 +7,18 @@ from gdbench.optimizers.rules._moments import track_moments
 
 
 @rule(rates=(1e-3, 1e2))
-def prodigy(w: Value, g: Value, lr: Value, t: Value, state: Value, beta1: Decay = 0.9, beta2: Decay = 0.999, eps: Amount = 1e-8, d0: Amount = 1e-6, weight_decay: Amount = 0.0) -> Value:
+def prodigy(
+    w: Value,
+    g: Value,
+    lr: Value,
+    t: Value,
+    state: Value,
+    beta1: Decay = 0.9,
+    beta2: Decay = 0.999,
+    eps: Amount = 1e-8,
+    d0: Amount = 1e-6,
+    weight_decay: Amount = 0.0,
+) -> Value:
     state.start = np.where(t == 1, w, state.start)
     d = np.maximum(state.d, d0)
     rate = d * lr * np.sqrt(1 - beta2**t) / (1 - beta1**t)

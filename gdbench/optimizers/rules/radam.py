@@ -7,7 +7,16 @@ from gdbench.optimizers.rules._moments import track_moments
 
 
 @rule(torch=lambda beta1, beta2, **rest: ("RAdam", {"betas": (beta1, beta2), **rest}))
-def radam(w: Value, g: Value, lr: Value, t: Value, state: Value, beta1: Decay = 0.9, beta2: Decay = 0.999, eps: Amount = 1e-8) -> Value:
+def radam(
+    w: Value,
+    g: Value,
+    lr: Value,
+    t: Value,
+    state: Value,
+    beta1: Decay = 0.9,
+    beta2: Decay = 0.999,
+    eps: Amount = 1e-8,
+) -> Value:
     track_moments(state, g, beta1, beta2)
     longest = 2 / (1 - beta2) - 1
     length = longest - 2 * t * beta2**t / (1 - beta2**t)

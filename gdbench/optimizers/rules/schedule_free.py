@@ -6,7 +6,17 @@ from gdbench.optimizers.rule import Amount, Decay, Value, rule
 
 
 @rule
-def schedule_free(w: Value, g: Value, lr: Value, t: Value, state: Value, beta1: Decay = 0.9, beta2: Decay = 0.999, eps: Amount = 1e-8, weight_decay: Amount = 0.0) -> Value:
+def schedule_free(
+    w: Value,
+    g: Value,
+    lr: Value,
+    t: Value,
+    state: Value,
+    beta1: Decay = 0.9,
+    beta2: Decay = 0.999,
+    eps: Amount = 1e-8,
+    weight_decay: Amount = 0.0,
+) -> Value:
     z = np.where(t == 1, w, state.z)
     state.v = beta2 * state.v + (1 - beta2) * g * g
     direction = g / (np.sqrt(state.v / (1 - beta2**t)) + eps)

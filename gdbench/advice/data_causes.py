@@ -1,0 +1,176 @@
+"""What in the data makes a problem hard. A remedy is offered only if a run bears it out."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbench import words
+from gdbench.advice.lab import Attempt, Finding, Lab, result
+from gdbench.kernels.layout import Array
+from gdbench.problems.design import Design
+from gdbench.problems.supervised import Supervised
+from gdbench.theory.curvature import sharpness, spectrum
+from gdbench.trials import Trial
+from gdbench.words import number
+
+_MOST_FEATURES, _SAMPLE_ROWS = 1000, 5000
+_UNEVEN_SIZES, _OFFSET, _COLLINEAR = 5, 3, 50
+
+
+class Column(NamedTuple):
+    name: str
+    mean: float
+    spread: float
+
+    @property
+    def size(self) -> float:
+        return float(np.hypot(self.mean, self.spread))
+
+
+def _gain(after: Attempt, before: Attempt | None) -> str:
+    name = after.trial.setup.columns["optimizer"]
+    text = f"{name} at lr={number(after.trial.lr)} {result(after.row)}"
+    return f"{text}; without, it {result(before.row)}" if before else text
+
+
+def data_causes(lab: Lab, trial: Trial) -> Iterator[Finding]:
+    problem = trial.setup.problem
+    if not isinstance(problem, Supervised) or not 0 < problem.design.features <= _MOST_FEATURES:
+        return
+    design = problem.design
+    means, spreads = Design.moments(design.x[:, : design.features])
+    columns = list(map(Column, design.names, means.tolist(), spreads.tolist()))
+    if not spreads.any():
+        return
+    yield from _far_row(lab, trial, problem)
+    if trial.setup.given["scale"] == "none":
+        yield from _scale_and_offset(lab, trial, problem, [c for c in columns if c.spread])
+    yield from _collinear(lab, trial, problem, means, spreads)
+    yield from _target_offset(lab, trial, problem)
+    if problem.convex and problem.classes and problem.optimum.weights is None:
+        yield from _separable(lab, trial, problem)
+
+
+def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
+    design, dataset = problem.design, problem.design.dataset
+    steepest = spectrum(problem)[1][:, -1]
+    shares = (design.x @ steepest) ** 2
+    far = int(shares.argmax())
+    share = shares[far] / shares.sum()
+    if share < max(0.5, 3 / problem.rows) or problem.rows < 4 or len(design.names) > problem.rows:
+        return
+    index = int(np.arange(len(dataset.y))[design.training][far])
+    place = (
+        f"row {index + 1}"
+        if dataset.lines is None or dataset.source == "memory"
+        else f"line {dataset.lines[index]}"
+    )
+    column = design.names[int(abs(design.x[far] * steepest)[: design.features].argmax())]
+    text = f"One far row: {place} supplies {share:.0%} of the curvature, through its value of {column}."
+    others = dataclasses.replace(
+        dataset, x=np.delete(dataset.x, index, 0), y=np.delete(dataset.y, index), lines=None
+    )
+    if len(np.unique(others.y)) > 1:
+        without = lab.tune(lab.vary(trial, {"dataset.name": "file", "dataset.path": others}))
+        if without:
+            gain = sharpness(problem) / sharpness(without.trial.setup.problem)
+            name = trial.setup.columns["optimizer"]
+            text += (
+                f" Without it the loss bends {number(gain, 2)} times less, and {name} at "
+                f"lr={number(without.trial.lr)} {result(without.row)}. Check it; if it is right, keep it."
+            )
+    yield Finding("far_row", text)
+
+
+def _scale_and_offset(
+    lab: Lab, trial: Trial, problem: Supervised, columns: list[Column]
+) -> Iterator[Finding]:
+    ones = [Column("the intercept's", 1, 0)] if problem.design.intercept else []
+    smallest, *_, largest = sorted([*columns, *ones] * 2, key=lambda column: column.size)
+    shifted = max(columns, key=lambda column: abs(column.mean) / column.spread)
+    causes = {}
+    is_all_offset = largest.spread and abs(largest.mean) > 10 * largest.spread
+    if largest.size > _UNEVEN_SIZES * smallest.size and not is_all_offset:
+        odd, other = (largest, smallest) if largest.spread else (smallest, largest)
+        causes["scale"] = (
+            f"Scale: the values of column {odd.name} are about {number(odd.size, 2)} in size, against "
+            f"{number(other.size, 2)} for {other.name}{'' if other.spread else ' column'}. The large one "
+            "caps the rate, and at that rate the small one's weight barely moves."
+        )
+    if ones and abs(shifted.mean) > _OFFSET * shifted.spread:
+        shifted = largest if is_all_offset else shifted
+        causes["offset"] = (
+            f"Offset: column {shifted.name} lies around {number(shifted.mean)} but varies by only "
+            f"{number(shifted.spread, 2)}, so its weight and the intercept pull against each other."
+        )
+    # Without an intercept, centring would change the model.
+    if not causes or not ones:
+        yield from (Finding(kind, text) for kind, text in causes.items())
+        return
+    before, after = lab.tune(trial), lab.tune(lab.vary(trial, {"scale": "standard"}))
+    if after and after.beats(before):
+        remedy = f"Standardize: with scale=standard, {_gain(after, before)}."
+        yield Finding(next(iter(causes)), " ".join([*causes.values(), remedy]))
+
+
+def _collinear(
+    lab: Lab, trial: Trial, problem: Supervised, means: Array, spreads: Array
+) -> Iterator[Finding]:
+    design, varying = problem.design, np.flatnonzero(spreads)
+    sample = design.x[:: max(1, problem.rows // _SAMPLE_ROWS), varying]
+    standard = (sample - means[varying]) / spreads[varying]
+    values, vectors = np.linalg.eigh(standard.T @ standard / len(sample))
+    # An exact duplicate adds a flat direction, which costs nothing.
+    weakest = int(np.argmax(values > 1e-11 * values[-1]))
+    condition = values[-1] / values[weakest]
+    if not condition > _COLLINEAR or not problem.convex:
+        return
+    loadings = abs(vectors[:, weakest])
+    order = np.argsort(-loadings)[: max(2, np.count_nonzero(loadings > loadings.max() / 3))]
+    names = [design.names[j] for j in varying[np.sort(order)]]
+    pair = f" (correlation {np.corrcoef(sample[:, order].T)[0, 1]:.4g})" if len(order) == 2 else ""
+    text = (
+        f"Collinear columns: {words.some(names, 4)} nearly determine each other{pair}. Standardizing "
+        f"does not help with that: it leaves a condition number of {number(condition, 2)}."
+    )
+    scaled = {"scale": "standard"} if design.intercept else {}
+    plain, faster = (
+        lab.tune(lab.vary(trial, {"optimizer": name, **scaled})) for name in ("gd", "momentum")
+    )
+    if faster and faster.beats(plain):
+        on = "on standardized columns, " * bool(scaled)
+        text += f" Momentum does: {on}optimizer={_gain(faster, None)}"
+        text += f", where gd {result(plain.row)}." if plain else "."
+    yield Finding("collinear", text)
+
+
+def _target_offset(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
+    setup, mean = trial.setup, float(f"{problem.y.mean():.6g}")
+    applies = problem.model.least_squares and problem.design.intercept and setup.init == "zeros"
+    if not applies or problem.size > 12 or not 0 < 30 * problem.y.std() < abs(mean):
+        return
+    changed = lab.vary(trial, {"init": (0.0,) * (problem.size - 1) + (mean,)})
+    before, after = lab.tune(trial), lab.tune(changed)
+    if after and after.beats(before):
+        yield Finding(
+            "offset",
+            f"Offset: the target lies around {number(mean)} but varies by only {number(problem.y.std(), 2)}, "
+            f"so the intercept has far to go. Start it there: with init={changed.setup.columns['init']}, "
+            f"{_gain(after, before)}.",
+        )
+
+
+def _separable(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
+    extent = (
+        "The classes are separable"
+        if problem.optimum_loss == 0
+        else "Some rows' classes are separable"
+    )
+    text = f"{extent}, so no finite optimum exists: the weights grow for ever, which is not divergence."
+    l2 = float(f"{0.01 * problem.rows * problem.factor_for(problem.rows):.2g}")
+    after = lab.tune(lab.vary(trial, {"l2": l2}))
+    if after:
+        text += f" A penalty gives one: with l2={number(l2)}, {_gain(after, None)}."
+    yield Finding("separable", text)

@@ -1,0 +1,104 @@
+"""Commands that take settings: a sweep, `advise` and `plan`."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gdbench import words
+from gdbench.errors import StoreError
+from gdbench.plan.grid import Outline, advice_outline, outline
+from gdbench.plan.request import Request
+from gdbench.records import Outcome
+
+if TYPE_CHECKING:
+    from gdbench.report.digest import Digest
+    from gdbench.trials import Trial
+
+_MOST_LISTED = 60
+
+
+def show_report(digest: "Digest", out: Path) -> None:
+    from gdbench.report import terminal
+
+    print(terminal.render(digest))
+    print(
+        words.printable(
+            f"\nReport: {out / 'report.html'}\nTables: {out / 'results.csv'}, summary.csv"
+        )
+    )
+
+
+def run(request: Request, searching: bool) -> int:
+    plan = advice_outline(request) if searching else outline(request)
+    from gdbench import api
+
+    digest = api.run(plan, searching, show_report)
+    record = digest.record
+    print(
+        words.printable(
+            f"MLflow: sweep {record['name']} in {record['store']} (open it with gdbench ui)"
+        )
+    )
+    return int((digest.table["outcome"] == Outcome.ERROR.value).any())
+
+
+def plan(request: Request) -> int:
+    planned = outline(request)
+    from gdbench.plan.planner import Planner
+
+    trials = Planner(planned).trials()
+    problems = {(trial.setup.columns["dataset"], trial.setup.problem): None for trial in trials}
+    for name, description in list(dict.fromkeys((n, p.describe()) for n, p in problems))[
+        :_MOST_LISTED
+    ]:
+        print(words.printable(f"{name}: {description}"))
+    print(_listing(trials))
+    try:
+        recorded = _recorded(planned, trials)
+    except StoreError as error:
+        print(f"{words.count(len(trials), 'trial')}. How many are recorded is not known.")
+        raise error
+    to_run = len(trials) if planned.options["rerun"] else len(trials) - recorded
+    print(f"{words.count(len(trials), 'trial')}: {recorded:,} recorded already, {to_run:,} to run.")
+    return 0
+
+
+def _recorded(planned: Outline, trials: "list[Trial]") -> int:
+    from gdbench.tracking.address import Address
+    from gdbench.tracking.connect import Connection
+
+    address = Address.of(planned.options["tracking.uri"], planned.options["tracking.experiment"])
+    problems = {trial.id: trial.setup.problem.digest for trial in trials}
+    with Connection(address) as connection:
+        found = connection.call(lambda store: store.recorded(problems))
+    return sum(trial.id in found for trial in trials)
+
+
+def _listing(trials: "list[Trial]") -> str:
+    by_setup = defaultdict(list)
+    for trial in trials:
+        by_setup[trial.setup].append(trial)
+    keys = dict.fromkeys(
+        ["dataset", "optimizer", *(key for setup in by_setup for key in setup.columns)]
+    )
+    varying = [
+        key
+        for key in keys
+        if key in ("dataset", "optimizer")
+        or len({s.columns[key] for s in by_setup if key in s.columns}) > 1
+    ]
+    rows = []
+    for setup, own in list(by_setup.items())[:_MOST_LISTED]:
+        rates, budgets = sorted({t.lr for t in own}), sorted({t.iterations for t in own})
+        spread = f"{words.span(rates[0], rates[-1])} ({len(rates):,} rates)"
+        rows.append(
+            [
+                *(words.cell(setup.columns.get(key)) for key in varying),
+                spread if len(rates) > 4 else ", ".join(map(words.number, rates)),
+                words.some([str(budget) for budget in budgets]),
+                f"{len(own):,}",
+            ]
+        )
+    return words.columns(
+        [[*varying, "lr", "iterations", "trials"], *rows], len(by_setup) - len(rows)
+    )

@@ -1,0 +1,37 @@
+"""LIBSVM's sparse format: a label, then index:value pairs."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+
+from gdbench.data.dataset import numbered
+from gdbench.data.table import Table, require_room
+from gdbench.data.text import Text, open_bytes
+from gdbench.errors import InputError
+
+_LINE = re.compile(r"\s*[-+.\deE]+(\s+(qid|\d+):[-+.\w]+)*\s*")
+
+
+def is_libsvm(text: Text) -> bool:
+    lines = [content for line in text.first_lines if (content := line.partition("#")[0]).strip()]
+    return any(":" in line for line in lines) and all(map(_LINE.fullmatch, lines))
+
+
+def read(text: Text) -> Table:
+    from sklearn.datasets import load_svmlight_file
+
+    with io.TextIOWrapper(open_bytes(text.path), text.encoding) as stream:
+        content = io.BytesIO(stream.read().encode())
+    try:
+        x, y = load_svmlight_file(content)
+    except OverflowError:
+        raise InputError(
+            "A feature's index is past 2,147,483,647: it cannot fit in memory."
+        ) from None
+    require_room(*x.shape)
+    frame = pd.DataFrame(
+        np.column_stack([x.toarray(), y]), columns=[*numbered(x.shape[1]), "label"], copy=False
+    )
+    return Table.from_frame(frame)

@@ -1,0 +1,169 @@
+"""Runs blocks on one of Hydra's launchers, a shard of them to a job.
+
+Jobs hand their results over as files, so the parent records them as they come and a lost job
+loses nothing but its own unfinished trials.
+"""
+
+import functools
+import logging
+import os
+import pickle
+import shutil
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import HydraContext, RunMode
+
+from gdbench import usercode, words
+from gdbench.engine.blocks import Block
+from gdbench.engine.driver import Progress, crashed
+from gdbench.engine.run import prepare, run_blocks
+from gdbench.errors import GdbenchError, InputError
+from gdbench.plan import source
+from gdbench.plan.compose import composer_for
+from gdbench.plan.grid import Outline
+from gdbench.records import Row
+
+USUAL_SHARDS = 8
+_BEAT, _SILENCE = 0.5, 5.0
+# Jobs write no configuration, and see no address that may hold a password.
+_QUIET_JOBS = (
+    *("hydra.output_subdir=null", "hydra/hydra_logging=none", "hydra/job_logging=none"),
+    *("hydra.job.name=gdbench", "hydra.job.chdir=false", "tracking.uri=null"),
+)
+log = logging.getLogger("gdbench")
+
+
+def balance(blocks: Sequence[Block], count: int) -> list[list[Block]]:
+    """Each block, the longest first, goes to the shard with the least work so far."""
+    shards: list[list[Block]] = [[] for _ in range(min(count, len(blocks)))]
+    loads = [0.0] * len(shards)
+    for block in blocks:
+        lightest = loads.index(min(loads))
+        shards[lightest].append(block)
+        loads[lightest] += block.work
+    return shards
+
+
+def _hand_over(folder: Path, results: dict[str, Row]) -> None:
+    draft = folder / f"{uuid.uuid4().hex}.draft"
+    draft.write_bytes(pickle.dumps(results))
+    draft.replace(draft.with_suffix(".results"))
+
+
+def _job(folder: Path, user_folders: set[str], config: Any) -> None:
+    """Stops when the parent removes the folder."""
+    beat, done = folder / f"{config.shard}.beat", folder / f"{config.shard}.done"
+    if done.exists() or not folder.exists():
+        return
+    finished = threading.Event()
+
+    def keep_beating() -> None:
+        while not finished.wait(_BEAT) and folder.exists():
+            beat.write_text(str(time.time()))
+
+    beat.touch()
+    threading.Thread(target=keep_beating, daemon=True).start()
+    try:
+        sys.path.extend(user_folders - set(sys.path))
+        blocks = pickle.loads((folder / "shards.pickle").read_bytes())[config.shard]
+        for _, results in run_blocks(blocks, int(os.environ.get("SLURM_CPUS_PER_TASK", 1))):
+            if not folder.exists():
+                return
+            if results:
+                _hand_over(folder, results)
+        done.touch()
+    finally:
+        finished.set()
+
+
+class Launch:
+    def __init__(self, outline: Outline, out: Path) -> None:
+        self._folder = out.absolute() / f".shards-{uuid.uuid4().hex[:8]}"
+        self._failure = ""
+        setup_globals()
+        loader = composer_for(outline.request.config_dir).loader
+        try:
+            overrides = [*outline.launching, *_QUIET_JOBS]
+            config = loader.load_configuration(source.PRIMARY, overrides, RunMode.MULTIRUN)
+            config.hydra.sweep.dir = str(out.absolute() / "jobs").replace("${", r"\${")
+            HydraConfig.instance().set_config(config)
+            self._launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=HydraContext(config_loader=loader, callbacks=Callbacks(config)),
+                task_function=functools.partial(_job, self._folder, usercode.folders),
+                config=config,
+            )
+        except HydraException as error:
+            raise InputError(f"The launcher cannot be set up: {error.__cause__ or error}") from None
+        self._jobs = 0
+
+    def _launch(self, shards: list[int]) -> None:
+        first, self._jobs = self._jobs, self._jobs + len(shards)
+        try:
+            for job in self._launcher.launch([[f"+shard={shard}"] for shard in shards], first):
+                _ = job.return_value
+        except Exception as error:
+            self._failure = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+    def _beats(self) -> list[int]:
+        return [path.stat().st_mtime_ns for path in sorted(self._folder.glob("*.beat"))]
+
+    def _unfinished(self, shards: list[int]) -> list[int]:
+        return [shard for shard in shards if not (self._folder / f"{shard}.done").exists()]
+
+    def _round(self, shards: list[int]) -> Iterator[dict[str, Row]]:
+        """Lasts until the launcher has returned and no unfinished job shows life."""
+        launcher = threading.Thread(target=self._launch, args=[shards], daemon=True)
+        launcher.start()
+        beats, heard, going = self._beats(), time.monotonic(), True
+        while going:
+            launcher.join(0.1) if launcher.is_alive() else time.sleep(0.1)
+            if beats != (beats := self._beats()):
+                heard = time.monotonic()
+            waiting = self._unfinished(shards) and time.monotonic() - heard < _SILENCE
+            going = launcher.is_alive() or bool(waiting and beats)
+            results: dict[str, Row] = {}
+            for path in self._folder.glob("*.results"):
+                results |= pickle.loads(path.read_bytes())
+                path.unlink()
+            yield results
+
+    def _attempts(self, shards: list[int]) -> Iterator[dict[str, Row]]:
+        yield from self._round(shards)
+        if not self._beats():
+            raise GdbenchError(f"The launcher started no job. {self._failure}")
+        if again := self._unfinished(shards):
+            log.warning("A job was lost. Launching %s again.", words.count(len(again), "shard"))
+            yield from self._round(again)
+        # joblib ends every worker when one dies, so a shard that kills its own must go alone.
+        for shard in self._unfinished(shards):
+            yield from self._round([shard])
+
+    def run(self, blocks: Sequence[Block], count: int) -> Iterator[Progress]:
+        if not blocks:
+            return
+        prepare(blocks)
+        shards = balance(blocks, count)
+        missing = {trial.id for block in blocks for lane in block.lanes for trial in lane.values()}
+        total = len(missing)
+        self._folder.mkdir(parents=True)
+        try:
+            (self._folder / "shards.pickle").write_bytes(cloudpickle.dumps(shards))
+            for results in self._attempts(list(range(len(shards)))):
+                new = {trial: row for trial, row in results.items() if trial in missing}
+                missing -= set(new)
+                yield len(new) / total, new
+            yield 0.0, dict.fromkeys(missing, crashed(f"Its job was lost. {self._failure}"))
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)

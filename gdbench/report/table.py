@@ -1,0 +1,86 @@
+"""The results table, and its files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdbench.records import (
+    CURVE_COLUMNS,
+    LIST_COLUMNS,
+    NUMBER_COLUMNS,
+    RESULT_COLUMNS,
+    TEXT_COLUMNS,
+    Row,
+    check_format,
+)
+
+_LEADING = ("dataset", "model", "optimizer", "lr", "iterations", "outcome", "stable")
+_TEXT = ("outcome", "trial_id", "problem_id", "run_id", *TEXT_COLUMNS)
+# A spreadsheet runs a cell that starts so as a formula.
+_FORMULA = r"[=+\-@\t\r]"
+
+
+def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
+    settings = sorted(set().union(*rows) - set(RESULT_COLUMNS))
+    order = [*_LEADING, *NUMBER_COLUMNS, *TEXT_COLUMNS, *settings, *RESULT_COLUMNS]
+    columns = dict.fromkeys(order)
+    return pd.DataFrame(
+        {key: _column(key, [row.get(key) for row in rows]) for key in columns}, copy=False
+    )
+
+
+def _column(key: str, values: list[Any]) -> Any:
+    if key in NUMBER_COLUMNS:
+        return np.array(values, float)
+    if key in LIST_COLUMNS:
+        return np.fromiter(values, object, len(values))
+    kinds = set(map(type, values))
+    if key in _TEXT or kinds - {type(None)} == {str}:
+        return pd.array(values, dtype="str")
+    if kinds in ({bool}, {int}):
+        return np.array(values)
+    return np.array(values, float if kinds <= {int, float, type(None)} else object)
+
+
+def to_rows(table: pd.DataFrame) -> list[Row]:
+    """The inverse of `from_rows`: a setting that a trial does not have is None."""
+    columns = {}
+    for key, column in table.items():
+        values = column.tolist()
+        if key not in NUMBER_COLUMNS and key not in LIST_COLUMNS and column.hasnans:
+            values = [None if value != value else value for value in values]
+        columns[str(key)] = values
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def settings_of(table: pd.DataFrame) -> list[str]:
+    return [key for key in table.columns if key not in RESULT_COLUMNS]
+
+
+def write_parquet(table: pd.DataFrame, path: Path) -> None:
+    """Parquet has one type a column, so `batch_size` is text where it is both full and a number."""
+    mixed = [key for key in settings_of(table) if table[key].dtype == object]
+    table.astype(dict.fromkeys(mixed, "str")).to_parquet(path, index=False)
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    table = pd.read_parquet(path)
+    check_format(int(table["format_version"].max()), str(path.name))
+    sizes = table["batch_size"]
+    if sizes.dtype == "str" and (sizes != "full").any():
+        table["batch_size"] = np.array([s if s == "full" else int(s) for s in sizes], object)
+    return table
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    flat = table.drop(columns=list(CURVE_COLUMNS), errors="ignore")
+    for key in flat.columns[flat.dtypes == "str"]:
+        formulas = flat[key].str.match(_FORMULA).fillna(False)
+        if formulas.any():
+            flat[key] = flat[key].mask(formulas, "'" + flat[key])
+    if "weights" in flat:
+        flat["weights"] = [str(weights.tolist()) for weights in flat["weights"]]
+    flat.to_csv(path, index=False)

@@ -1,0 +1,1 @@
+"""A sweep at work: what is reused, run, recorded and saved."""

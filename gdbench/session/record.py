@@ -1,0 +1,93 @@
+"""A sweep's own facts: all that a report needs besides the results table."""
+
+import platform
+import shlex
+from collections.abc import Iterable
+from importlib import metadata
+from typing import Any
+
+from gdbench import words
+from gdbench.plan import spelling
+from gdbench.plan.request import OPTIONS
+from gdbench.problems.supervised import Supervised
+from gdbench.records import FORMAT_VERSION
+from gdbench.report.summary import Summary
+from gdbench.session.live import Session
+from gdbench.tracking.address import Address, redact
+
+_LIBRARIES = ("gdbench", "numpy", "numba", "pandas", "hydra-core", "mlflow")
+_PROBLEM_SETTINGS = (
+    "dataset.",
+    "model",
+    "reduction",
+    "scale",
+    "intercept",
+    "l2",
+    "validation",
+    "device",
+)
+
+
+def problems_of(summary: Summary) -> dict[str, list[int]]:
+    """The indices of each problem's groups, under a title that tells the problems apart."""
+    found: dict[str, list[int]] = {}
+    for index, group in enumerate(summary.groups):
+        where = {k: v for k, v in group.where.items() if k.startswith(_PROBLEM_SETTINGS)}
+        differences = [words.setting(k, v) for k, v in where.items() if v is not None and v == v]
+        found.setdefault(", ".join([group.where["dataset"], *differences]), []).append(index)
+    return found
+
+
+def describe(
+    session: Session, summary: Summary, name: str, address: Address | None, function: str
+) -> dict[str, Any]:
+    outline = session.planner.outline
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "command": _command(session, function),
+        "question": outline.options["question"],
+        "trials": len(session.rows),
+        "rerun": outline.options["rerun"],
+        "store": address.shown if address else None,
+        "experiment": outline.options["tracking.experiment"],
+        "upload_rows": outline.options["tracking.upload_rows"],
+        "versions": {"python": platform.python_version(), **dict(_versions())},
+        "configuration": spelling.configuration(outline),
+        "problems": [
+            _problem(session, title, summary.groups[groups[0]].rows[0])
+            for title, groups in problems_of(summary).items()
+        ],
+    }
+
+
+def _versions() -> Iterable[tuple[str, str]]:
+    for library in _LIBRARIES:
+        yield from ((library, found.version) for found in metadata.distributions(name=library))
+
+
+def _problem(session: Session, title: str, row: int) -> dict[str, str]:
+    setup = session.trials[row].setup
+    problem = setup.problem
+    return {
+        "title": title,
+        "dataset": setup.columns["dataset"],
+        "digest": problem.design.dataset.digest
+        if isinstance(problem, Supervised)
+        else problem.digest,
+        "description": problem.describe(),
+    }
+
+
+def _command(session: Session, function: str) -> str:
+    request = session.planner.outline.request
+    if request.words is not None:
+        return shlex.join(
+            ["gdbench", *(redact(word) for word in request.words if not word.startswith("out="))]
+        )
+    asked = {
+        key: list(map(spelling.plain, axis))
+        for key, axis in request.axes.items()
+        if key not in OPTIONS
+    }
+    return spelling.as_call(function, {k: v[0] if len(v) == 1 else v for k, v in asked.items()})

@@ -1,0 +1,88 @@
+"""Where a store is, and how to speak of it without its password."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from gdbench.errors import InputError, StoreError
+
+DEFAULT_URI = "sqlite:///mlflow.db"
+# Set before MLflow is imported or started: it contacts no other host and prints no address.
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "1",
+}
+_SECRETS = re.compile(
+    r"(?<=://)[^/:@\s]*:(?P<a>.*)(?=@)|(?i:password|pwd|token|secret)=(?P<b>[^&;\s]*)"
+    r"|^[^/:@\s]+:/?[^/:@\s]*:?(?P<c>[^@\s/]+)(?=@)"
+)
+
+
+def redact(uri: str) -> str:
+    return _SECRETS.sub(lambda m: m[0][: m.start(m.lastindex or 0) - m.start()] + "***", uri)
+
+
+@dataclass(frozen=True)
+class Address:
+    uri: str = field(repr=False)
+    experiment: str
+
+    @classmethod
+    def of(cls, uri: str | None, experiment: str) -> "Address":
+        address = cls(uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI, experiment)
+        is_malformed = not re.match(r"[\w+-]+://|databricks$|file:", address.uri)
+        if is_malformed or (address.dialect == "sqlite" and not address.file):
+            raise InputError(
+                f"tracking.uri={address.shown} is not the address of a store. Write "
+                f"{DEFAULT_URI}, postgresql://USER@HOST/DATABASE or http://HOST:PORT."
+            )
+        if len(experiment) > 250:
+            raise InputError("tracking.experiment must have at most 250 characters.")
+        if address.file:
+            return cls(f"sqlite:///{address.file}", experiment)
+        return address
+
+    @property
+    def shown(self) -> str:
+        return redact(self.uri)
+
+    @property
+    def without_login(self) -> str:
+        return re.sub(r"(?<=://).*@", "", self.shown)
+
+    @property
+    def dialect(self) -> str:
+        return re.split(r"[+:]", self.uri)[0].lower()
+
+    @property
+    def is_database(self) -> bool:
+        return self.dialect in ("sqlite", "postgresql", "mysql", "mssql")
+
+    @property
+    def is_remote(self) -> bool:
+        return self.dialect not in ("sqlite", "file")
+
+    @property
+    def file(self) -> Path | None:
+        """An SQLite store's file."""
+        path = self.uri.partition(":///")[2].partition("?")[0]
+        is_file = self.dialect == "sqlite" and path not in ("", ":memory:")
+        return Path(path).expanduser().absolute() if is_file else None
+
+    def failure(self, error: BaseException) -> StoreError:
+        """A library's exception in a line, with every spelling of the password taken out."""
+        text = str(getattr(error, "orig", None) or error) or type(error).__name__
+        for found in _SECRETS.finditer(self.uri):
+            secret = found[found.lastindex or 0]
+            whole = {secret, unquote(secret), quote(secret, safe="")}
+            # A parser that stumbles on an unescaped password reports a piece of it.
+            pieces = {piece for piece in re.split(r"[@/:#?]", secret) if len(piece) > 2}
+            for spelling in sorted((whole | pieces) - {""}, key=len, reverse=True):
+                text = re.sub(re.escape(spelling), "***", text, flags=re.IGNORECASE)
+        if isinstance(error, StoreError):
+            return StoreError(text)
+        reason = " ".join(text.split())[:300]
+        return StoreError(f"The MLflow store {self.shown} cannot be used: {reason}")

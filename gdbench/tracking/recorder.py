@@ -1,0 +1,53 @@
+"""Records a sweep's trials as they finish, while the sweep goes on."""
+
+import collections
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Mapping
+
+from gdbench.errors import StoreError
+from gdbench.records import Row
+from gdbench.tracking.connect import Connection
+from gdbench.tracking.store import Store
+
+log = logging.getLogger("gdbench")
+
+
+class Recorder:
+    """A store that fails does not stop the sweep; `flush` reports it."""
+
+    def __init__(self, connection: Connection, sweep: str, afresh: bool) -> None:
+        self.connection, self._sweep, self._afresh = connection, sweep, afresh
+        self._waiting: collections.deque[Row] = collections.deque()
+        self._given: set[str] = set()
+        self._warned = False
+        self.run_ids: dict[str, str] = {}
+
+    def reusable(self, problems: Mapping[str, str]) -> dict[str, Row]:
+        """The stored rows of these trials. `problems` has each trial's problem id."""
+        rows, wanted = [], {} if self._afresh else problems
+        with contextlib.suppress(StoreError):
+            rows = self.connection.call(lambda store: store.rows(store.recorded(wanted).values()))
+            # A new store is created while the first trials run.
+            self.connection.submit(lambda store: store.add([], self._sweep, self._afresh))
+        return {row["trial_id"]: row for row in rows}
+
+    def add(self, rows: Iterable[Row]) -> None:
+        if failure := self.connection.check():
+            if not self._warned:
+                log.warning("%s\nThe sweep goes on without it.", failure)
+            self._warned = True
+        elif new := [row for row in rows if row["trial_id"] not in self._given]:
+            self._given.update(row["trial_id"] for row in new)
+            self._waiting.extend(new)
+            self.connection.submit(self._write)
+
+    def _write(self, store: Store) -> None:
+        while self._waiting and not self.connection.failure:
+            size = min(store.batch_size, len(self._waiting))
+            batch = [self._waiting.popleft() for _ in range(size)]
+            self.run_ids |= store.add(batch, self._sweep, self._afresh)
+
+    def flush(self, progress: Callable[[float], None]) -> None:
+        total = max(1, len(self._given))
+        self.connection.call(self._write, lambda: progress(len(self.run_ids) / total))
