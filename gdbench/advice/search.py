@@ -96,7 +96,7 @@ def _find_edges(session: Session, summary: Summary) -> tuple[Edges, list[Trial]]
         has_edge = bool(lowest.low and found)
         edges[lowest.trial.id] = {
             "lr": min(found) if has_edge else None,
-            "highest": max(found) if has_edge and len(own) > 1 else None,
+            "highest": max(found) if has_edge and max(found) > 1.005 * min(found) else None,
             "stable_up_to": lowest.low,
         }
         ends = [rate for rate in (lowest.low, lowest.high) if 0 < rate < math.inf and lowest.low]

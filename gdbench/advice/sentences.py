@@ -17,8 +17,8 @@ _LIMITS = {"exact": "limit", "mean_square": "mean-square limit", "safe_bound": "
 _REDUCTIONS = {
     "mean": "the mean",
     "half_mean": "half the mean",
-    "sum": "the sum",
-    "half_sum": "half the sum",
+    "sum": "the summed",
+    "half_sum": "half the summed",
 }
 _FATES = {
     Outcome.DIVERGING: "the loss grows without bound, and a longer run would reach NaN",
@@ -68,7 +68,10 @@ def _fate(row: Row) -> str:
 
 def margin(trial: Trial, row: Row, group: Group) -> str:
     edge, rates = group.edge, group.rates
-    if edge.get("lr"):
+    above = rates.lr[(rates.lr > trial.lr) & ~rates.stable]
+    if len(above) and edge and not above[0] > 0.9 * (edge["lr"] or math.inf):
+        text = f"From {number(above[0])} up, runs end above their starting loss."
+    elif edge.get("lr"):
         seeds = f" (up to {number(edge['highest'])} on other seeds)" if edge["highest"] else ""
         theory = (
             f"theory's {_LIMITS[kind]} is {number(row['lr_limit'])}"
@@ -81,7 +84,6 @@ def margin(trial: Trial, row: Row, group: Group) -> str:
     elif row["lr_limit_kind"] in ("exact", "mean_square"):
         text = f"That is {number(100 * trial.lr / row['lr_limit'], 2)}% of the {_LIMITS[row['lr_limit_kind']]} of {number(row['lr_limit'])}."
     else:
-        above = rates.lr[(rates.lr > trial.lr) & ~rates.stable]
         found = (
             f"The first unstable rate is {number(above[0] / trial.lr, 2)} times larger"
             if len(above)

@@ -63,7 +63,7 @@ def ask_hydra(arguments: argparse.Namespace, request: Request) -> None:
     from hydra.errors import HydraException
 
     try:
-        hydra = Hydra.create_main_hydra2("gdbench", source.search_path(request.config_dir))
+        hydra = Hydra("gdbench", composer_for(request.config_dir).loader)
         if arguments.shell_completion:
             hydra.shell_completion(source.PRIMARY, arguments.words)
         elif arguments.info:

@@ -33,8 +33,9 @@ def _pattern(decimal: str) -> str:
     thousands = (
         rf"[1-9]\d{{0,2}}(?:[{group}'’{_SPACES}]\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
     )
-    digits = rf"(?:(?:{thousands}|\d+)(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?"
-    return rf"{_PREFIX}{digits}(?:{_UNIT})?|\({_CURRENCY}?{digits}\)"
+    digits = rf"(?:(?:{thousands}|\d+)(?:{mark}\d+)?|{mark}\d+)(?:[eE][-+]?\d+)?"
+    bare = r"|[-+]?\d+\.(?:[eE][-+]?\d+)?" * (decimal == ".")
+    return rf"{_PREFIX}{digits}(?:{_UNIT})?|\({_CURRENCY}?{digits}\){bare}"
 
 
 NUMBER = {decimal: _pattern(decimal) for decimal in ".,"}

@@ -26,6 +26,7 @@ _SPACES, _WIDE_SPACES = r"\s+", r"\s{2,}|\t"
 # Where two explain a file equally well, the earlier is the likelier.
 _SEPARATORS = ("\t", ";", ",", "|", _SPACES, _WIDE_SPACES)
 _NAMED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": _SPACES, " ": _SPACES}
+_BETWEEN_WORDS = re.compile(rb"[\s,;\"]+")
 _FIRST_LINES, _BLOCK = 300, 2**20
 _PLAIN_MISSING = ["", "NA", "N/A", "n/a", "?", "NaN", "nan", "null", "NULL", "#N/A"]
 
@@ -44,16 +45,19 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def survey(path: Path, encoding: str | None) -> Text:
-    """One pass that keeps only the blocks that say something about the encoding."""
-    telling, lines, size = b"", 1, 0
+    """The detector gets the file's unusual words, each once: numbers and repeats mislead it."""
+    unusual: dict[bytes, None] = {}
+    lines, size = 1, 0
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK):
             block += stream.readline(_BLOCK)
-            if not size or (len(telling) < 3 * _BLOCK and not block.isascii()):
-                telling += block
+            if len(unusual) < 1000 and not block.isascii():
+                unusual |= dict.fromkeys(w for w in _BETWEEN_WORDS.split(block) if not w.isascii())
+            if not size and b"\0" in block:  # UTF-16 has no words in single bytes.
+                unusual = {block: None}
             lines, size = lines + block.count(b"\n"), size + len(block)
             machine.require_memory(size / 3, f"Reading {path.name}", "Use fewer rows.")
-    found = chardet.detect(telling, max_bytes=len(telling) + 1, include_encodings=_ENCODINGS)
+    found = chardet.detect(b" ".join(unusual), include_encodings=_ENCODINGS)
     if not (encoding := encoding or found["encoding"]):
         raise InputError("This is not text, xlsx, Parquet, npy or npz.")
     with io.TextIOWrapper(open_bytes(path), encoding) as text:
@@ -85,6 +89,11 @@ def _fit(lines: list[str], separator: str) -> tuple[bool, float, float]:
     numeric = sum(len(cell.strip()) for cell in sample if cells.is_number(cell))
     share = len(regular) / max(1, sum(len(row) > 1 for row in rows))
     is_table = share > 0.5 and 3 * len(regular) >= len(rows)
+    if separator in (_SPACES, _WIDE_SPACES):
+        joined = sum(
+            bool(re.search("[,;|]", cell)) and not cells.is_number(cell) for cell in sample
+        )
+        is_table &= joined < len(regular[-30:])
     return (
         is_table,
         round(share * numeric / max(1, sum(len(cell.strip()) for cell in sample)), 2),
@@ -168,7 +177,7 @@ def _parse(
                     block_size=max(_BLOCK, 4096 * width),
                 ),
                 pyarrow.csv.ParseOptions(
-                    " " if separator == _SPACES else separator, ignore_empty_lines=False
+                    delimiter=" " if separator == _SPACES else separator, ignore_empty_lines=False
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=types, null_values=_PLAIN_MISSING, decimal_point=decimal
@@ -186,9 +195,6 @@ def _parse_slowly(
     text: Text, separator: str, start: int, width: int, plain: list[int], decimal: str
 ) -> pd.DataFrame:
     """pandas takes what pyarrow does not: runs of spaces, and rows that are short."""
-    options: dict[str, Any] = (
-        {"engine": "python"} if separator == _WIDE_SPACES else {"float_precision": "round_trip"}
-    )
     # One column more than expected, or pandas would take the first for an index.
     types: Any = dict.fromkeys(range(width + 1), "str") | dict.fromkeys(plain, float)
     with io.TextIOWrapper(open_bytes(text.path), text.encoding) as stream:
@@ -205,7 +211,7 @@ def _parse_slowly(
             na_values={j: _PLAIN_MISSING if j in plain else [""] for j in range(width + 1)},
             skip_blank_lines=False,
             skipinitialspace=True,
-            **options,
+            engine="python" if separator == _WIDE_SPACES else "c",
         )
     return frame
 

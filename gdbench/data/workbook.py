@@ -41,7 +41,8 @@ def read(path: Path, reading: Reading) -> Table:
                 raise unknown("sheet", reading.sheet, book.sheet_names)
             names.sort(key=lambda name: name.strip().casefold() != wanted)
         for name in names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False)
             first = [list(map(_text, row)) for row in rows[:_FIRST_ROWS]]
             if sum(filled(row) > 1 for row in first) > 1:
                 break

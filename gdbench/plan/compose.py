@@ -1,5 +1,7 @@
 """Has Hydra compose the config, once for each combination of group options."""
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.override_parser.types import Override, OverrideType, ValueType
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -52,10 +55,19 @@ def nest(flat: Settings) -> dict[str, Any]:
     return nested
 
 
+class _Repository(CachingConfigRepository):
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        """Composing merges into the configs that it is given, so each composition gets copies."""
+        found = super().load_config(config_path)
+        if found is None or config_path.startswith("hydra/"):
+            return found
+        return dataclasses.replace(found, config=copy.deepcopy(found.config))
+
+
 class Composer:
     def __init__(self, config_dir: Path | None) -> None:
         self.loader = ConfigLoaderImpl(source.search_path(config_dir))
-        self._repository = CachingConfigRepository(self.loader.repository)
+        self._repository = _Repository(self.loader.repository)
         self.compose = functools.cache(self._compose)
         self.is_group = functools.cache(self._repository.group_exists)
         self.options = functools.cache(self._options)

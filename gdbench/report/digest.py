@@ -65,14 +65,16 @@ class Digest:
     def warnings(self) -> list[str]:
         found, frame = [], self.frame
         several = frame["lr_min"] < frame["lr_max"]
-        for end, word in (("lr_max", "larger"), ("lr_min", "smaller")):
-            at_end = frame[
-                several & (frame["fastest_lr"] == frame[end]) & (frame["fastest_steps"] != 0)
-            ]
+        several &= (frame["fastest_steps"] != 0) & frame["edge_lr"].isna()
+        for end, remedy in (
+            ("lr_max", "try larger ones"),
+            ("lr_min", "try rates on both sides of it"),
+        ):
+            at_end = frame[several & (frame["fastest_lr"] == frame[end])]
             if len(at_end):
                 names = (at_end["optimizer"] + " on " + at_end["dataset"]).unique().tolist()
                 found.append(
-                    f"The best rate is at the end of the grid for {words.some(names, 3)}: try {word} ones."
+                    f"The best rate is at the end of the grid for {words.some(names, 3)}: {remedy}."
                 )
         if self.solo_machines > 1:
             found.append(

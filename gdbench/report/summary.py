@@ -103,8 +103,9 @@ class Summary:
         limit, kind = column("lr_limit")[first], column("lr_limit_kind")[first]
         measured = edge.get("lr") or math.nan
         certain = np.fmin(measured, limit if kind in ("exact", "mean_square") else math.nan)
-        if kind == "mean_square" and len(lr) and not stable[lr < certain].all():
-            certain = np.fmin(certain, lr[max(np.argmin(stable) - 1, 0)])
+        for _, last in rates.intervals()[:1]:
+            if last + 1 < len(lr) and lr[last + 1] < 0.99 * certain:
+                certain = lr[last]
         known = (certain, True) if certain > 0 else (limit, False)
         updates = np.fmin(column("nan_step")[first], column("iterations")[first])
         return Group(

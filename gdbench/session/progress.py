@@ -32,6 +32,7 @@ class Bar:
                 bar_format=layout,
                 leave=False,
                 mininterval=interval,
+                ncols=70,
             )
         self._bar.update(min(share, 1) - self._bar.n)
 

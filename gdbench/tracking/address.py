@@ -16,8 +16,9 @@ QUIET = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "1",
 }
 _SECRETS = re.compile(
-    r"(?<=://)[^/:@\s]*:(?P<a>.*)(?=@)|(?i:password|pwd|token|secret)=(?P<b>[^&;\s]*)"
-    r"|^[^/:@\s]+:/?[^/:@\s]*:?(?P<c>[^@\s/]+)(?=@)"
+    r"(?i:password|pwd|token|secret)=([^&;\s]*)"
+    # Between the user and the host; a login with no user is a token; an address may be malformed.
+    r"|://[^/:@]*:(.*)(?=@)|://([^/:@]+)(?=@)(?<=\w{20})|:(?!//)(.*)(?=@)"
 )
 
 
@@ -38,6 +39,12 @@ class Address:
             raise InputError(
                 f"tracking.uri={address.shown} is not the address of a store. Write "
                 f"{DEFAULT_URI}, postgresql://USER@HOST/DATABASE or http://HOST:PORT."
+            )
+        login = address.uri.partition("://")[2].rpartition("@")[0]
+        if address.is_remote and re.search("[@/#?]", login):
+            raise InputError(
+                f"The password in {address.shown} has one of @ / # ? in it. "
+                "Write them as %40, %2F, %23 and %3F."
             )
         if len(experiment) > 250:
             raise InputError("tracking.experiment must have at most 250 characters.")
@@ -77,10 +84,7 @@ class Address:
         text = str(getattr(error, "orig", None) or error) or type(error).__name__
         for found in _SECRETS.finditer(self.uri):
             secret = found[found.lastindex or 0]
-            whole = {secret, unquote(secret), quote(secret, safe="")}
-            # A parser that stumbles on an unescaped password reports a piece of it.
-            pieces = {piece for piece in re.split(r"[@/:#?]", secret) if len(piece) > 2}
-            for spelling in sorted((whole | pieces) - {""}, key=len, reverse=True):
+            for spelling in {secret, unquote(secret), quote(secret, safe="")} - {""}:
                 text = re.sub(re.escape(spelling), "***", text, flags=re.IGNORECASE)
         if isinstance(error, StoreError):
             return StoreError(text)

@@ -1,0 +1,259 @@
+"""One suite for SQLite, PostgreSQL and a tracking server, read back with MLflow's own client."""
+
+import json
+import shutil
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import servers
+from helpers import assert_same_results, client_of, finish, process, runs_in
+
+from gdbench.tracking import connect, runs
+from gdbench.tracking.client import ClientStore
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def new_database():
+    with servers.postgres() as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def shared_database(new_database):
+    return new_database("shared")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with servers.mlflow_server(tmp_path_factory.mktemp("server")) as address:
+        yield address.replace("//", f"//user:{servers.PASSWORD}@")
+
+
+class Store:
+    def __init__(self, uri):
+        self.uri, self.experiment = uri, f"it's {uuid.uuid4().hex[:6]}"
+        self.words = f"tracking.uri={uri}", f"tracking.experiment={self.experiment}"
+
+    @property
+    def client(self):
+        return client_of(self.uri)
+
+    def runs(self, condition="tags.trial_id != ''"):
+        return runs_in(self.uri, self.experiment, condition)
+
+    def sweeps(self):
+        return self.runs("tags.`gdbench.sweep` != ''")
+
+
+@pytest.fixture(
+    params=[
+        "sqlite",
+        pytest.param("shared_database", marks=slow),
+        pytest.param("server", marks=slow),
+    ]
+)
+def store(request, tmp_path):
+    is_file = request.param == "sqlite"
+    return Store(
+        f"sqlite:///{tmp_path}/mlflow.db" if is_file else request.getfixturevalue(request.param)
+    )
+
+
+def test_a_run_for_each_trial_and_one_for_the_sweep(cli, store):
+    ran = cli("optimizer=gd,adam", "lr=0.01,1", *store.words)
+    by_id = {run.info.run_id: run for run in store.runs()}
+    assert len(by_id) == 4
+    for row in ran.results.itertuples():
+        run = by_id[row.run_id]
+        assert (run.data.tags["outcome"], run.data.tags["trial_id"]) == (row.outcome, row.trial_id)
+        assert (run.data.params["optimizer"], run.data.metrics["lr"]) == (row.optimizer, row.lr)
+        curve = sorted(
+            (p.step, p.value) for p in store.client.get_metric_history(row.run_id, "loss")
+        )
+        assert curve == [
+            (s, v) for s, v in zip(row.curve_steps, row.curve_loss, strict=True) if v < 1e300
+        ]
+    (broken,) = store.runs("tags.outcome = 'non_finite'")
+    assert broken.data.metrics["nan_step"] == ran.results.nan_step.max()
+    (sweep,) = store.sweeps()
+    assert {file.path for file in store.client.list_artifacts(sweep.info.run_id)} == {
+        p.name for p in ran.folder.iterdir()
+    }
+    assert [given.dataset.name for given in sweep.inputs.dataset_inputs] == ["line"]
+
+
+def test_only_what_is_missing_runs(cli, store):
+    first = cli("optimizer=gd,sgd", "lr=0.001,1", *store.words).results
+    ran = cli("optimizer=gd,sgd", "lr=0.001,0.01,1", *store.words)
+    assert "4 reused" in ran.text and len(store.runs()) == 6
+    reused = ran.results[ran.results.reused].reset_index(drop=True)
+    pd.testing.assert_frame_equal(reused.drop(columns="reused"), first.drop(columns="reused"))
+    for sweep, size in zip(store.sweeps(), (6, 4), strict=True):
+        assert len(store.runs(f"tags.`sweep.{sweep.data.tags['gdbench.sweep']}` = 'trial'")) == size
+    again = cli("lr=0.001", "rerun=true", *store.words).results
+    assert not again.reused[0] and len(store.runs()) == 7
+    assert cli("lr=0.001", *store.words).results.run_id[0] == again.run_id[0]
+
+
+def test_report_needs_the_store_alone(cli, store):
+    first = cli("advise", "optimizer=gd", "lr=0.5", "iterations=200", *store.words)
+    later = cli("lr=0.002", *store.words)
+    files = {path.name: path.read_bytes() for path in first.folder.iterdir()}
+    shutil.rmtree("outputs")
+    rebuilt = cli("report", first.folder.name, "--out", "again", *store.words)
+    assert {path.name: path.read_bytes() for path in rebuilt.folder.iterdir()} == files
+    assert (
+        later.out.partition("Report:")[0] == cli("report", *store.words).out.partition("Report:")[0]
+    )
+    assert first.folder.name in cli("report", "nothing", *store.words, status=2).err
+
+
+def test_a_deleted_run_is_run_again_and_a_deleted_experiment_is_named(cli, store):
+    first = cli("lr=0.01", *store.words).results
+    store.client.delete_run(first.run_id[0])
+    assert cli("lr=0.01", *store.words).results.run_id[0] != first.run_id[0]
+    store.client.delete_experiment(store.runs()[0].info.experiment_id)
+    ran = cli("lr=0.01", *store.words, status=1)
+    assert "mlflow experiments restore" in ran.err and len(ran.results) == 1
+
+
+def test_other_peoples_runs_are_left_alone(cli, store):
+    cli("lr=0.01", *store.words[:1])
+    client = store.client
+    theirs = client.create_run(
+        client.create_experiment(store.experiment, str(Path("theirs").absolute())),
+        tags={"trial_id": "7"},
+    )
+    cli("lr=0.01", *store.words)
+    assert client.get_run(theirs.info.run_id).to_dictionary() == theirs.to_dictionary()
+
+
+def test_sync_records_once(cli, store):
+    failed = cli(
+        "optimizer=gd,sgd,adam",
+        "lr=0.01,1",
+        "rerun=true",
+        "tracking.uri=sqlite:////proc/none/x.db",
+        status=1,
+    )
+    assert f"gdbench sync {failed.folder}" in failed.err and failed.results.run_id.isna().all()
+    for _ in range(2):
+        cli("sync", failed.folder, *store.words)
+        assert {run.info.run_id for run in store.runs()} == set(failed.results.run_id)
+        assert len(store.sweeps()) == 1
+    again = cli("optimizer=gd,sgd,adam", "lr=0.01,1", *store.words).results
+    assert again.reused.all()
+    assert_same_results(again, failed.results)
+
+
+def test_a_newer_format_is_refused(cli, store):
+    run_id = cli("lr=0.01", *store.words).results.run_id[0]
+    for newer in (run_id, store.sweeps()[0].info.run_id):
+        store.client.set_tag(newer, runs.RECORD, json.dumps({"format_version": 99}))
+    assert "Upgrade gdbench" in cli("lr=0.01", *store.words, status=1).err
+    assert "format version 99" in cli("report", *store.words, status=1).err
+
+
+def test_raw_rows_reach_a_remote_store_only_on_request_and_passwords_reach_nothing(cli, store):
+    Path("private.csv").write_text("x,y\n1.234567,7.654321\n2.5,9\n4.1,13\n3.3,10\n")
+
+    def uploaded(*words):
+        ran = cli("--data", "private.csv", "lr=0.01", *store.words, *words)
+        assert "7.654321" in (ran.folder / "report.html").read_text("utf-8")
+        folder = Path(
+            store.client.download_artifacts(store.sweeps()[0].info.run_id, "", str(Path.cwd()))
+        )
+        texts = [ran.text, *(str(run.to_dictionary()) for run in store.runs(""))]
+        texts += [
+            p.read_text("latin-1")
+            for p in folder.iterdir()
+            if p.is_file() and p.stem not in ("private", "mlflow")
+        ]
+        assert not any(servers.PASSWORD in text for text in texts)
+        assert not any(
+            servers.PASSWORD.encode() in path.read_bytes() for path in ran.folder.iterdir()
+        )
+        return any("7.654321" in text for text in texts)
+
+    assert uploaded() == store.uri.startswith("sqlite")
+    assert uploaded("tracking.upload_rows=true")
+
+
+@slow
+def test_four_sweeps_at_once_on_a_new_store(store, request):
+    if store.uri.startswith("postgres"):
+        store = Store(request.getfixturevalue("new_database")("fresh"))
+    count = 12 if store.uri.startswith("http") else 400
+    grids = [f"lr=range({1 + i * count // 4},{1 + count + i * count // 4})" for i in range(4)]
+    for running in [
+        process(grid, "optimizer=adam", "iterations=50", f"out=o{i}", *store.words)
+        for i, grid in enumerate(grids)
+    ]:
+        finish(running)
+    found = store.runs()
+    assert len(found) == len({run.data.tags["trial_id"] for run in found}) == count * 7 // 4
+    assert {run.info.status for run in found} == {"FINISHED"} and len(store.sweeps()) == 4
+    assert set(pd.read_parquet("o2/results.parquet").run_id) <= {run.info.run_id for run in found}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("shared_database", marks=slow)])
+def test_bulk_runs_equal_the_clients(cli, request, monkeypatch, kind):
+    uri = f"sqlite:///{Path.cwd()}/mlflow.db" if kind == "sqlite" else request.getfixturevalue(kind)
+    bulk, client = Store(uri), Store(uri)
+    folder = cli("optimizer=gd,sgd,adam", "lr=0.01,1", *bulk.words).folder
+    monkeypatch.setattr(connect, "open_store", lambda address, _: ClientStore(address))
+    cli("sync", folder, *client.words)
+
+    def seen(store):
+        described = {}
+        for run in store.runs(""):
+            info = dict(run.info)
+            location = store.client.get_experiment(info.pop("experiment_id")).artifact_location
+            assert info.pop("artifact_uri") == f"{location}/{info.pop('run_id')}/artifacts"
+            assert info.pop("end_time") == info.pop("start_time")
+            history = {
+                key: sorted(
+                    (p.step, p.value) for p in store.client.get_metric_history(run.info.run_id, key)
+                )
+                for key in run.data.metrics
+            }
+            described[run.info.run_name] = (
+                info,
+                run.data.to_dictionary(),
+                history,
+                run.inputs.to_dictionary(),
+            )
+        return described
+
+    assert seen(bulk) == seen(client) and len(seen(bulk)) == 7
+
+
+@slow
+def test_a_run_that_a_kill_cut_short_is_finished(cli, server, monkeypatch):
+    store = Store(server)
+    with monkeypatch.context() as patch:
+        patch.setattr(ClientStore, "_complete", lambda *_: 1 / 0)
+        cli("lr=0.01", *store.words, status=1)
+    assert [run.info.status for run in store.runs()] == ["RUNNING"]
+    row = cli("lr=0.01", *store.words).results.iloc[0]
+    (run,) = store.runs()
+    assert (run.info.status, run.data.metrics["final_loss"]) == ("FINISHED", row.final_loss)
+
+
+def test_many_weights_survive_the_store(cli, store):
+    words = (
+        "dataset=digits",
+        "model=softmax,mlp",
+        "model.hidden=32,64",
+        "lr=0.01",
+        "iterations=2",
+        *store.words,
+    )
+    first, second = cli(*words).results, cli(*words).results
+    assert second.reused.all() and [len(weights) for weights in second.weights] == [650, 2410, 0]
+    np.testing.assert_array_equal(first.weights[1], second.weights[1])
