@@ -1,6 +1,7 @@
 # @package _global_
 # gdbench +experiment=optimizers
 question: Which optimizer wins on real data, and how much of its lead survives standardizing?
+iterations: 300
 hydra:
   sweeper:
     params:

@@ -27,7 +27,7 @@ TORCH = {
 }
 OPTAX = {
     "lion": (0.003, {"beta1": 0.8, "beta2": 0.9, "weight_decay": 0.1}),
-    "schedule_free": (0.02, ADAM | {"weight_decay": 0.1}),
+    "schedule_free": (0.005, ADAM | {"weight_decay": 0.1}),
     "prodigy": (1.0, {"beta1": 0.8, "beta2": 0.99, "eps": 1e-6, "d0": 1e-4, "weight_decay": 0.01}),
 }
 

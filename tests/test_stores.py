@@ -129,8 +129,9 @@ def test_other_peoples_runs_are_left_alone(cli, store):
         client.create_experiment(store.experiment, str(Path("theirs").absolute())),
         tags={"trial_id": "7"},
     )
+    before = client.get_run(theirs.info.run_id).to_dictionary()
     cli("lr=0.01", *store.words)
-    assert client.get_run(theirs.info.run_id).to_dictionary() == theirs.to_dictionary()
+    assert client.get_run(theirs.info.run_id).to_dictionary() == before
 
 
 def test_sync_records_once(cli, store):

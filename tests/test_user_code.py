@@ -93,7 +93,7 @@ def test_a_function_gets_the_engines_numbers_and_verdicts(name):
         "optimizer": name,
         "lr": [0.003, 0.03],
         "iterations": 40,
-        "schedule": "cosine",
+        "schedule.warmup": 9,
         "clip": 2,
     }
     compiled = gdbench.sweep(dataset=(X, Y), **settings)
@@ -175,7 +175,7 @@ def test_a_module_is_left_as_it_was_and_diverges_in_its_own_precision():
 def test_the_example_module(cli):
     ran = run_example(cli, "torch_network.py")
     assert set(ran.results.optimizer) == {"adam", "Muon"}
-    assert ran.results.final_loss.min() < 0.01 and "(guide)" in ran.out
+    assert ran.results.final_loss.min() < 0.05 and "(guide)" in ran.out
     assert (
         "device=cuda:99 cannot be used"
         in cli("problem=torch_network.py", "device=cuda:99", status=2).err

@@ -36,7 +36,7 @@ from gdbench.plan.grid import Outline
 from gdbench.records import Row
 
 USUAL_SHARDS = 8
-_BEAT, _SILENCE = 0.5, 5.0
+_BEAT, _SILENCE, _LONG_SILENCE = 0.5, 3.0, 30.0
 # Jobs write no configuration, and see no address that may hold a password.
 _QUIET_JOBS = (
     *("hydra.output_subdir=null", "hydra/hydra_logging=none", "hydra/job_logging=none"),
@@ -116,32 +116,44 @@ class Launch:
         except Exception as error:
             self._failure = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
-    def _beats(self) -> list[int]:
-        return [path.stat().st_mtime_ns for path in sorted(self._folder.glob("*.beat"))]
-
     def _unfinished(self, shards: list[int]) -> list[int]:
         return [shard for shard in shards if not (self._folder / f"{shard}.done").exists()]
 
+    def _collect(self) -> dict[str, Row]:
+        results: dict[str, Row] = {}
+        for path in self._folder.glob("*.results"):
+            results |= pickle.loads(path.read_bytes())
+            path.unlink()
+        return results
+
     def _round(self, shards: list[int]) -> Iterator[dict[str, Row]]:
-        """Lasts until the launcher has returned and no unfinished job shows life."""
+        """Lasts while some job is queued or beating.
+
+        A launcher may return at its first failure while other jobs run, and on a Slurm without
+        accounting it never learns that a job has died.
+        """
+        beats = {shard: self._folder / f"{shard}.beat" for shard in shards}
+        for beat in beats.values():
+            beat.unlink(missing_ok=True)
         launcher = threading.Thread(target=self._launch, args=[shards], daemon=True)
         launcher.start()
-        beats, heard, going = self._beats(), time.monotonic(), True
-        while going:
-            launcher.join(0.1) if launcher.is_alive() else time.sleep(0.1)
-            if beats != (beats := self._beats()):
-                heard = time.monotonic()
-            waiting = self._unfinished(shards) and time.monotonic() - heard < _SILENCE
-            going = launcher.is_alive() or bool(waiting and beats)
-            results: dict[str, Row] = {}
-            for path in self._folder.glob("*.results"):
-                results |= pickle.loads(path.read_bytes())
-                path.unlink()
-            yield results
+        heard: dict[tuple[int, int], float] = {}
+
+        def is_at_work(shard: int) -> bool:
+            if not beats[shard].exists():
+                return launcher.is_alive()
+            last = heard.setdefault((shard, beats[shard].stat().st_mtime_ns), time.monotonic())
+            return time.monotonic() - last < (_LONG_SILENCE if launcher.is_alive() else _SILENCE)
+
+        while any(map(is_at_work, self._unfinished(shards))):
+            time.sleep(0.1)
+            yield self._collect()
+        yield self._collect()
+        launcher.join(_SILENCE)
 
     def _attempts(self, shards: list[int]) -> Iterator[dict[str, Row]]:
         yield from self._round(shards)
-        if not self._beats():
+        if not any(self._folder.glob("*.beat")):
             raise GdbenchError(f"The launcher started no job. {self._failure}")
         if again := self._unfinished(shards):
             log.warning("A job was lost. Launching %s again.", words.count(len(again), "shard"))

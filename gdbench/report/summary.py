@@ -71,7 +71,7 @@ class Summary:
         self._steps = table[_STEP_COLUMNS].to_numpy(float)
         searched = table["trial_id"].isin(edges).to_numpy().nonzero()[0]
         found = {self.group_of[row]: edges[self.column("trial_id")[row]] for row in searched}
-        order = np.lexsort((self.column("lr"), self.group_of))
+        order = np.lexsort((self.column("seed"), self.column("lr"), self.group_of))
         parts = np.split(order, np.flatnonzero(np.diff(self.group_of[order])) + 1)
         self.groups = [self._group(rows, found.get(i, {})) for i, rows in enumerate(parts)]
 
@@ -155,9 +155,7 @@ class Summary:
 
     def _at_fastest(self, group: Group, index: int) -> Row:
         column, pace, seeds = self.column, group.rates.pace(index), self.seeds_of(group, index)
-        capped = np.fmin(
-            column("final_loss")[group.rates.row], column("start_loss")[group.rates.row]
-        )
+        capped = np.fmin(column("final_loss")[group.rows], column("start_loss")[group.rows])
         seconds = column("wall_time_s")[seeds] / column("iterations")[seeds]
         gaps = column("gap")[seeds]
         return {
@@ -174,5 +172,5 @@ class Summary:
             "validation_loss": column("validation_loss")[seeds].mean(),
             "validation_accuracy": column("validation_accuracy")[seeds].mean(),
             # Wortsman et al. (2023): what a rate drawn from the grid costs, on average.
-            "lr_sensitivity": capped.mean() - capped.min(),
+            "lr_sensitivity": np.nanmean(capped) - np.nanmin(capped),
         }

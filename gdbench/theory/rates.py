@@ -26,13 +26,17 @@ def grid(low: float, high: float) -> list[float]:
     return [rate for rate in rates if low <= rate <= high]
 
 
-def _step_length(program: Program, hyperparameters: Mapping[str, Any], gradient: float) -> float:
-    """How far an update at lr=1 goes, once it has met this gradient a few times."""
-    state: dict[str, Any] = {"w": np.zeros(1)}
+def _step_lengths(
+    program: Program, hyperparameters: Mapping[str, Any], gradient: float
+) -> list[float]:
+    """How far each of the first updates goes at lr=1, if they all meet this gradient."""
+    state: dict[str, Any] = {}
+    lengths = []
     for t in range(1, 9):
         inputs = {"w": np.zeros(1), "g": np.full(1, gradient), "lr": 1.0, "t": t}
         state = program.step({**state, **hyperparameters, **inputs}, np)
-    return float(abs(state["w"][0]))
+        lengths.append(float(abs(state["w"][0])))
+    return lengths
 
 
 def auto_rates(
@@ -49,7 +53,9 @@ def auto_rates(
         return grid(*optimizer.rates)
     if predicted.kind and isinstance(problem, Supervised) and problem.model.least_squares:
         return grid(predicted.rate / 3e3, predicted.rate * (5 if batch is None else 20))
-    small, large = (_step_length(optimizer.program, hyperparameters, g) for g in (1.0, 1e3))
+    (*_, small), (first, *_, large) = (
+        _step_lengths(optimizer.program, hyperparameters, g) for g in (1.0, 1e3)
+    )
     if not 0 < small < math.inf:
         return grid(*_WITHOUT_THEORY)
     if large > 100 * small:
@@ -60,10 +66,14 @@ def auto_rates(
         guide = 2 / curvature
         return grid(guide / (1e4 if batch else 1e3) / small, guide * (20 if quadratic else 1e3))
     # The rule's steps have a length of their own, to be set against the problem's distances.
-    if not isinstance(problem, Supervised) or not problem.model.convex:
-        return grid(1e-5 / small, 30 / small)
-    width = math.sqrt((problem.constant_loss or 1) / curvature)
-    best = problem.optimum.weights
-    distance = max(width, float(abs(best).max()) if best is not None else 10 * width)
-    low = min(width / 30, distance / 1e4)
-    return grid(low / small, min(max(300 * width, 30 * distance), low * 1e14) / small)
+    low, high = 1e-5, 30.0
+    if isinstance(problem, Supervised) and problem.model.convex:
+        width = math.sqrt((problem.constant_loss or 1) / curvature)
+        best = problem.optimum.weights
+        distance = max(width, float(abs(best).max()) if best is not None else 10 * width)
+        low, high = min(width / 30, distance / 1e4), max(300 * width, 30 * distance)
+    low, high = low / small, high / small
+    # Some begin as plain descent (RAdam), or lengthen their short steps until they are (Adadelta).
+    if first > 100 or small < 0.03:
+        low = min(low, 0.1 / curvature)
+    return grid(low, min(high, low * 1e14))

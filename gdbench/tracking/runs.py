@@ -47,7 +47,7 @@ def sweep_tag(name: str) -> str:
 
 
 def _in_tags(record: Mapping[str, Any]) -> dict[str, str]:
-    text = json.dumps(record, separators=(",", ":"))
+    text = json.dumps(record, separators=(",", ":"), sort_keys=True)
     pieces = range(0, len(text), _TAG_LENGTH)
     return {
         f"{RECORD}.{n + 1}" if n else RECORD: text[at : at + _TAG_LENGTH]
@@ -65,7 +65,12 @@ def record_of(tags: Mapping[str, str]) -> dict[str, Any]:
 
 
 def trial_run(row: Row, sweep: str) -> Run:
-    record = {k: v for k, v in row.items() if k not in LIST_COLUMNS and v == v}
+    # A NaN is left out, and so is a key of another option that a table has added to the row.
+    record = {
+        key: value
+        for key, value in row.items()
+        if key not in LIST_COLUMNS and value == value and not (value is None and "." in key)
+    }
     del record["run_id"], record["reused"]
     record |= {key: row[key].tolist() for key in LIST_COLUMNS}
     if len(record["weights"]) > MOST_STORED_WEIGHTS:
