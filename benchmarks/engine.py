@@ -82,7 +82,7 @@ def compare(work, optimizer):
     start = np.random.default_rng(0).normal(0, 0.1, size) * (work.model == "mlp")
     settings = {"model": work.model, "optimizer": optimizer, "lr": rates, "iterations": work.steps}
     settings |= {"batch_size": work.batch, "sampling": "replace"} if work.batch else {}
-    settings |= {"init": start} if work.model == "mlp" else {}
+    settings |= {"init": start, "categorical": "y"} if work.model == "mlp" else {}
 
     found = gdbench.sweep(dataset=(x, y), **settings)
     unseen = [x * (1 + 1e-9 * (repeat + 1)) for repeat in range(5)]

@@ -5,6 +5,7 @@ small step does, and rounds a column differently depending on how many others th
 every entry is one chain of fused multiply-adds in index order.
 """
 
+import functools
 from typing import Any
 
 from llvmlite import binding
@@ -16,9 +17,17 @@ from gdbench.kernels.layout import Array
 from gdbench.kernels.memory import Grid
 from gdbench.kernels.pack import Typed, broadcast, call_llvm, primitive
 
-# Rows and columns of the result that stay in registers, widest first.
-_WIDE_REGISTERS = binding.get_host_cpu_features().get("avx512f", False)
-_TILES = [(4, 4), (6, 2), (8, 1)] if _WIDE_REGISTERS else [(3, 2), (6, 1)]
+Tiles = tuple[tuple[int, int], ...]
+# Rows and columns of the result that stay in registers, widest first: where the lanes share the
+# left factor, and where each has its own. Without AVX-512 a pack takes two of 16 registers.
+_SHARED_TILES: Tiles
+_OWN_TILES: Tiles
+if binding.get_host_cpu_features().get("avx512f", False):
+    _SHARED_TILES = _OWN_TILES = ((4, 4), (6, 2), (8, 1))
+else:
+    _SHARED_TILES, _OWN_TILES = ((6, 1),), ((2, 2), (4, 1))
+# For a result of so few rows that a taller tile would mostly overhang.
+_FEW_ROWS, _FLAT_TILES = 3, ((1, 4), (1, 1))
 
 
 def _emit_tile(
@@ -53,11 +62,11 @@ def _emit_tile(
         c.store(rows[i], columns[j], builder.load(total))
 
 
-def _emit_product(builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool) -> None:
+def _emit_product(builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles) -> None:
     index = cgutils.intp_t
     last_row = builder.sub(c.shape[0], index(1))
     done = index(0)
-    for height, width in _TILES:
+    for height, width in tiles:
         stop = builder.sub(c.shape[1], builder.srem(builder.sub(c.shape[1], done), index(width)))
         with (
             cgutils.for_range_slice(builder, done, stop, index(width)) as (column, _),
@@ -78,10 +87,15 @@ def _product(_: Any, a: Any, b: Any, c: Any, add: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right, out = (Grid(context, builder, k, args[i]) for i, k in enumerate((a, b, c)))
         shared = builder.icmp_signed("==", left.shape[2], cgutils.intp_t(1))
-        with builder.if_else(shared) as branches:
-            for own, branch in enumerate(branches):
-                with branch:
-                    _emit_product(builder, left, right, out, args[3], bool(own))
+        few = builder.icmp_signed("<=", out.shape[0], cgutils.intp_t(_FEW_ROWS))
+        emit_with = functools.partial(_emit_product, builder, left, right, out, args[3])
+        with builder.if_else(shared) as (if_shared, if_own):
+            with if_own:
+                emit_with(True, _OWN_TILES)
+            with if_shared, builder.if_else(few) as branches:
+                for branch, tiles in zip(branches, (_FLAT_TILES, _SHARED_TILES), strict=True):
+                    with branch:
+                        emit_with(False, tiles)
         return context.get_dummy_value()
 
     return types.none(a, b, c, types.boolean), emit

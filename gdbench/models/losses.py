@@ -4,7 +4,7 @@ Each returns the summed loss and the count of right classes, and replaces the ou
 times the loss's derivative. A row whose target is NaN is padding.
 """
 
-from gdbench.kernels.elementary import exp_of_negative, larger, log1p
+from gdbench.kernels.elementary import exp_as_ratio, larger, log1p
 from gdbench.kernels.jit import helper
 from gdbench.kernels.layout import Array
 from gdbench.kernels.memory import load, load_data, store
@@ -25,20 +25,26 @@ def squared(outputs: Array, targets: Array, scale: float) -> tuple[Pack, Pack]:
 
 @helper
 def logistic(outputs: Array, targets: Array, scale: float) -> tuple[Pack, Pack]:
-    # The rows' log(1 + e) are taken as one logarithm of their product, kept less 1.
-    linear = hits = product = like(0.0, outputs)
+    # One logarithm serves all the rows: that of the product of their likelier class's chances.
+    # Its distance from 1 is kept too, for a loss near 0.
+    linear = hits = doubt = like(0.0, outputs)
+    certainty = like(1.0, outputs)
     for row in range(outputs.shape[0]):
         target = load_data(targets, row)
         real = target == target
         sign = target * -2.0 + 1.0
         miss = where(real, load(outputs, row, 0) * sign, -1e3)
-        e = exp_of_negative(-abs(miss))
-        linear += larger(like(0.0, e), miss)
-        product = product * (1.0 + e) + e
-        hits += where(real & (miss < 0.0), like(1.0, e), 0.0)
-        slope = where(miss > 0.0, 1.0, e) / (1.0 + e)
-        store(outputs, row, 0, where(real, slope * (sign * scale), 0.0))
-    return double(linear) + log1p(product), double(hits)
+        above, below = exp_as_ratio(-abs(miss))
+        unlikely = above / (above + below)
+        likely = 1.0 - unlikely
+        linear += larger(like(0.0, miss), miss)
+        certainty, doubt = certainty * likely, doubt * likely + unlikely
+        if scale:
+            slope = where(miss > 0.0, likely, unlikely)
+            store(outputs, row, 0, where(real, slope * (sign * scale), 0.0))
+        else:
+            hits += where(real & (miss < 0.0), like(1.0, miss), 0.0)
+    return double(linear) + log1p(doubt / certainty), double(hits)
 
 
 @helper
@@ -55,7 +61,8 @@ def softmax(outputs: Array, targets: Array, scale: float) -> tuple[Pack, Pack]:
         # Summed apart from the right class, a nearly certain row keeps its small loss.
         right = others = like(0.0, outputs)
         for label in range(outputs.shape[1]):
-            e = exp_of_negative(load(outputs, row, label) - top)
+            above, below = exp_as_ratio(load(outputs, row, label) - top)
+            e = above / below
             store(outputs, row, label, e)
             right = where(target == label, e, right)
             others += where(target == label, 0.0, e)

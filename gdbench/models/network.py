@@ -1,6 +1,6 @@
 """Dense layers with a loss on the last: `mlp`, and `softmax`, which has no hidden layer."""
 
-from gdbench.kernels.elementary import exp_of_negative, larger
+from gdbench.kernels.elementary import exp_as_ratio, larger
 from gdbench.kernels.jit import helper
 from gdbench.kernels.layout import Array
 from gdbench.kernels.memory import load, matrix, store, transposed, window
@@ -29,11 +29,11 @@ def _activate(units: Array, kind: int) -> None:
             if kind == RELU:
                 value = larger(like(0.0, z), z)
             elif kind == TANH:
-                e = exp_of_negative(abs(z) * -2.0)
-                value = where(z < 0.0, e - 1.0, 1.0 - e) / (1.0 + e)
+                above, below = exp_as_ratio(abs(z) * -2.0)
+                value = where(z < 0.0, above - below, below - above) / (below + above)
             else:
-                e = exp_of_negative(-abs(z))
-                value = where(z < 0.0, e, 1.0) / (1.0 + e)
+                above, below = exp_as_ratio(-abs(z))
+                value = where(z < 0.0, above, below) / (below + above)
             store(units, row, unit, value)
         store(units, row, bias, like(1.0, units))
 

@@ -8,7 +8,7 @@ import numpy as np
 from gdbench.kernels.layout import LANES, Array, aligned
 
 # Rows go through a model in tiles that stay in the first-level cache.
-TILE_ROWS = 64
+TILE_ROWS = 72
 TILE_PACKS = 4
 SQUARED, LOGISTIC, SOFTMAX = range(3)
 ACTIVATIONS = ("tanh", "relu", "sigmoid")
