@@ -28,14 +28,16 @@ def running(command, **options):
         server = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
         try:
             yield server
+        except BaseException:
+            log.seek(0)
+            print(log.read().decode(errors="replace")[-3000:])
+            raise
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for process in [*psutil.Process(server.pid).children(recursive=True), server]:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()
             server.wait()
-            log.seek(0)
-            print(log.read().decode(errors="replace")[-3000:])
 
 
 @contextlib.contextmanager

@@ -109,7 +109,7 @@ def test_a_batch_too_small_for_the_momentum():
 
 
 def test_late_bursts():
-    advice = gdbench.advise(optimizer="adam", lr=0.1, iterations=30_000)
+    advice = gdbench.advise(dataset="noisy_line", optimizer="adam", lr=0.1, iterations=30_000)
     assert "with optimizer=amsgrad the same rate converges" in kinds(advice)["late_burst"]
 
 

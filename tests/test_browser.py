@@ -1,11 +1,12 @@
 """The report and MLflow's UI in headless Chromium."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, free_port, process
+from helpers import ROOT, free_port, process, runs_in
 
 pytestmark = pytest.mark.slow
 
@@ -98,3 +99,34 @@ def test_a_large_sweeps_page_stays_small(cli, page):
     folder = cli(*words.split()).folder
     assert (folder / "report.html").stat().st_size < 10e6
     assert {"map", "curves"} <= drawn(page, folder)
+
+
+def test_mlflows_ui(cli, page):
+    cli("lr=0.5")
+    cli("+experiment=adagrad_vs_gd")
+    server = process("ui", "--port", free_port())
+    try:
+        link = next(line for line in server.stdout if line.startswith("http://127.0.0.1:")).strip()
+        page.goto(link)
+        page.get_by_text("13 matching runs").wait_for()
+        for column in ("outcome", "lr", "final_loss"):
+            page.get_by_role("columnheader").get_by_text(column, exact=True).wait_for()
+        box = page.get_by_test_id("search-box")
+        box.fill("tags.outcome = 'non_finite'")
+        box.press("Enter")
+        page.get_by_text("5 matching runs").wait_for()
+        shot = Path(os.environ.get("GDBENCH_SCREENSHOTS", "."))
+        page.screenshot(path=shot / "filtered.png")
+
+        page.locator("input[value=CHART]").locator("../..").click()
+        page.get_by_placeholder("Search metric charts").fill("^loss")
+        page.locator(".js-plotly-plot .scatterlayer path.js-line").first.wait_for(state="attached")
+        page.screenshot(path=shot / "curves.png")
+
+        (sweep, _) = runs_in(condition="tags.`gdbench.sweep` != ''")
+        page.goto(f"{link.partition('?')[0]}/{sweep.info.run_id}/artifacts/report.html")
+        page.frame_locator("iframe").locator("#map .main-svg").first.wait_for()
+        page.screenshot(path=shot / "report.png")
+    finally:
+        server.terminate()
+        server.communicate()

@@ -15,7 +15,7 @@ LINE_Y = 3 * LINE_X[:, 0] + 1
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_curve_of_gd_is_the_closed_form(seed):
-    x, y = random_problem(seed, rows=300, features=1 + 20 * seed)
+    x, y = random_problem(seed, rows=300, features=[1, 7, 71, 72, 150][seed])
     design = with_ones(x)
     values, vectors = np.linalg.eigh(2 * design.T @ design / len(y))
     best = np.linalg.lstsq(design, y)[0]

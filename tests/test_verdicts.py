@@ -57,8 +57,33 @@ def test_each_outcome():
     noisy = {"dataset": "noisy_line", "scale": "standard"}
     assert one(**noisy, optimizer="sgd", lr=0.02, iterations=20_000)["outcome"] == "plateau"
     assert one(dataset="diabetes", optimizer="rmsprop", lr=1)["outcome"] == "oscillating"
-    assert one(optimizer="adam", lr=0.1, iterations=30_000)["outcome"] == "relapsed"
-    assert one(optimizer="amsgrad", lr=0.1, iterations=30_000)["outcome"] == "converged"
+    assert (
+        one(dataset="noisy_line", optimizer="adam", lr=0.1, iterations=30_000)["outcome"]
+        == "relapsed"
+    )
+    assert (
+        one(dataset="noisy_line", optimizer="amsgrad", lr=0.1, iterations=30_000)["outcome"]
+        == "converged"
+    )
+
+
+@pytest.mark.parametrize("iterations", [700, 1000, 2000, 10_000])
+@pytest.mark.parametrize("scale", ["none", "standard"])
+def test_settling_into_a_cycle_is_oscillating(scale, iterations):
+    rates = np.geomspace(0.2, 100, 10) * (1 if scale == "none" else 50)
+    table = gdbench.sweep(
+        dataset="diabetes", scale=scale, optimizer="rmsprop", lr=rates, iterations=iterations
+    )
+    assert set(table.outcome) == {"oscillating"}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_compressed_data_bursts_when_the_rows_themselves_do(seed):
+    settings = {"optimizer": "adam", "lr": np.geomspace(0.1, 3, 8), "iterations": 20_000}
+    data = random_problem(seed, features=1 + seed % 3)
+    shared, solo = (gdbench.sweep(dataset=data, timing=t, **settings) for t in ("shared", "solo"))
+    assert set(solo.outcome) == set(shared.outcome) == {"relapsed"}
+    assert np.median(shared.relapse_step / solo.relapse_step) == pytest.approx(1, abs=0.02)
 
 
 def test_a_short_run_past_an_exact_limit_is_not_stable():

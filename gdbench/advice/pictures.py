@@ -73,6 +73,7 @@ def _picture(
         paths.append(
             {
                 "label": f"{label} ({outcome})",
+                "stable": session.rows[row]["stable"],
                 "steps": [0, *steps],
                 "marks": [steps.index(m) + 1 for m in marks],
             }
@@ -92,7 +93,7 @@ def _picture(
         )
         path |= {"x": _listed(shown[:, 0]), "y": _listed(shown[:, 1]), "fit": None}
     picture = {
-        "names": problem.design.names if isinstance(problem, Supervised) else ["w[0]", "w[1]"],
+        "names": _weight_names(problem),
         "x": _listed(x),
         "y": _listed(y),
         "z": _contours(problem, x, y),
@@ -109,6 +110,13 @@ def _picture(
         ]
         picture |= _fits(problem, paths, finals)
     return picture
+
+
+def _weight_names(problem: Supervised | FunctionProblem) -> list[str]:
+    if isinstance(problem, FunctionProblem):
+        return ["w[0]", "w[1]"]
+    names, features = problem.design.names, problem.design.features
+    return [f"weight of {name}" for name in names[:features]] + names[features:]
 
 
 def _contours(problem: Supervised | FunctionProblem, x: Array, y: Array) -> list[list[Any]]:

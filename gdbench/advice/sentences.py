@@ -97,6 +97,9 @@ def margin(trial: Trial, row: Row, group: Group) -> str:
 
 def steps_needed(lab: Lab, trial: Trial, row: Row) -> Iterator[str]:
     """Measured where a longer run is cheap, and otherwise read off the curve's last slope."""
+    if trial.setup.target_loss is None and math.isnan(row["optimum_loss"]):
+        yield "No optimum is known, so the gap counts from a loss of 0; target_loss sets another."
+        return
     if row["outcome"] == Outcome.PLATEAU:
         floor = "the batches' noise" if trial.setup.noisy else "a plateau"
         yield f"More steps will not get it past {floor}."
@@ -108,9 +111,7 @@ def steps_needed(lab: Lab, trial: Trial, row: Row) -> Iterator[str]:
     if math.isfinite(row["first_tol_step"]):
         yield f"A longer run gets within tol at step {row['first_tol_step']:,.0f}."
         return
-    floor_loss = trial.setup.target_loss or (
-        row["optimum_loss"] if math.isfinite(row["optimum_loss"]) else 0
-    )
+    floor_loss = row["optimum_loss"] if trial.setup.target_loss is None else trial.setup.target_loss
     (earlier, last), (above, now) = row["curve_steps"][-2:], row["curve_loss"][-2:] - floor_loss
     if above > now > 0 and row["gap"] > trial.setup.tol:
         needed = last + (last - earlier) * math.log(row["gap"] / trial.setup.tol) / math.log(

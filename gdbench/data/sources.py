@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gdbench.data import arrays, cells
 from gdbench.data.dataset import Dataset, numbered
 from gdbench.data.encode import LARGEST, encode
-from gdbench.data.table import Reading, Table, require_room
+from gdbench.data.table import Reading, Table, frame_of, require_room
 from gdbench.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -46,7 +47,9 @@ def read(path: Any, **options: Any) -> Dataset:
     if isinstance(path, str | os.PathLike):
         file = Path(path).expanduser()
         with _naming(file):
-            return encode(_read_file(file, reading), reading, str(file))
+            dataset = encode(_read_file(file, reading), reading, str(file))
+        pa.default_memory_pool().release_unused()
+        return dataset
     if not isinstance(path, tuple):
         return encode(Table.from_frame(arrays.as_frame(path, "")), reading, "memory")
     if len(path) != 2:
@@ -79,9 +82,9 @@ def _read_file(path: Path, reading: Reading) -> Table:
     if suffix in (".parquet", ".pq"):
         from pyarrow import parquet
 
-        shape = parquet.read_metadata(path)
-        require_room(shape.num_rows, shape.num_columns)
-        return Table.from_frame(pd.read_parquet(path))
+        with parquet.ParquetFile(path, pre_buffer=False) as file:
+            require_room(file.metadata.num_rows, file.metadata.num_columns)
+            return Table.from_frame(frame_of(file.read()))
     from gdbench.data import libsvm, text
 
     found = text.survey(path, reading.encoding)

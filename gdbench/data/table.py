@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gdbench import machine
 from gdbench.errors import unknown
@@ -80,6 +81,13 @@ class Table:
 
 def _bare(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def frame_of(columns: pa.Table) -> pd.DataFrame:
+    """Converts a column at a time, and gives back the memory of each."""
+    frame: pd.DataFrame = columns.to_pandas(split_blocks=True, self_destruct=True)
+    pa.default_memory_pool().release_unused()
+    return frame
 
 
 def require_room(rows: float, columns: float) -> None:

@@ -18,7 +18,7 @@ import pyarrow.csv
 from gdbench import machine
 from gdbench.data import cells
 from gdbench.data.header import Cells, filled, find_header, usual_width
-from gdbench.data.table import Reading, Table, require_room
+from gdbench.data.table import Reading, Table, frame_of, require_room
 from gdbench.errors import InputError
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030", "big5")
@@ -183,9 +183,7 @@ def _parse(
                     column_types=types, null_values=_PLAIN_MISSING, decimal_point=decimal
                 ),
             )
-            frame: pd.DataFrame = found.to_pandas(split_blocks=True, self_destruct=True)
-            pa.default_memory_pool().release_unused()
-            return frame.set_axis(range(width), axis=1)
+            return frame_of(found).set_axis(range(width), axis=1)
         with contextlib.suppress(ValueError):
             return _parse_slowly(text, separator, start, width, plain, decimal)
     return _parse_slowly(text, separator, start, width, [], decimal)

@@ -62,7 +62,9 @@ def _emit_tile(
         c.store(rows[i], columns[j], builder.load(total))
 
 
-def _emit_product(builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles) -> None:
+def _emit_product(
+    builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles
+) -> None:
     index = cgutils.intp_t
     last_row = builder.sub(c.shape[0], index(1))
     done = index(0)

@@ -21,7 +21,7 @@ def linear(
     packs, size, _ = weights.shape
     for start in range(0, rows, TILE_ROWS):
         height = min(TILE_ROWS, rows - start)
-        zeros = min(start * x.shape[2], size) if description[TRIANGULAR] else 0
+        zeros = start * x.shape[2] - 1 if start and description[TRIANGULAR] else 0
         inputs = window(x, start, zeros, height, size - zeros)
         targets = window(y, start, 0, height, 1)
         for first in range(0, packs, TILE_PACKS):

@@ -56,6 +56,12 @@ def as_call(function: str, settings: Settings) -> str:
     return f"gdbench.{function}({text})".replace("'...'", "...")
 
 
+def _place(item: tuple[str, Any]) -> tuple[int, bool]:
+    """Each group's option, then its keys; then the other settings."""
+    group, dot, _ = item[0].partition(".")
+    return (*GROUPS, group).index(group), bool(dot)
+
+
 def repeat(trial: Trial, outline: Outline) -> str:
     """The shortest way to run this trial alone."""
     setup, composer = trial.setup, composer_for(outline.request.config_dir)
@@ -72,7 +78,7 @@ def repeat(trial: Trial, outline: Outline) -> str:
     always = ("dataset", "optimizer")
     settings = {
         key: value
-        for key, value in sorted(given.items(), key=lambda item: not item[0].startswith("dataset"))
+        for key, value in sorted(given.items(), key=_place)
         if (
             key in always
             or (key in defaults and value != defaults[key] and not key.endswith(".name"))

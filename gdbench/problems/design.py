@@ -15,6 +15,8 @@ INTERCEPT = "intercept"
 
 
 class Rows(NamedTuple):
+    """If `triangular`, row i of `x` is 0 before its column i - 1."""
+
     x: Array
     y: Array
     triangular: bool = False
@@ -83,6 +85,17 @@ class Design:
 
         parts = machine.over_rows(compress, rows, columns)
         return parts[0] if len(parts) == 1 else upper_triangle(np.vstack(parts))
+
+    @functools.cached_property
+    def compressed(self) -> Rows:
+        """`factor` with its last row moved first and rotated into the next, which changes no loss.
+
+        A triangular system can be solved to a gradient of exactly 0. On real rows rounding always
+        leaves one, and Adam's late bursts grow out of it.
+        """
+        rows, cos, sin = np.roll(self.factor, 1, axis=0), np.cos(1), np.sin(1)
+        rows[:2] = np.array([[cos, -sin], [sin, cos]]) @ rows[:2]
+        return Rows(rows[:, :-1], rows[:, -1], triangular=True)
 
     def in_original_units(self, weights: Array) -> dict[str, float]:
         slopes = weights[: self.features] / self.spread

@@ -128,7 +128,7 @@ class Supervised(Problem):
         if part == "held_out":
             return Rows(design.held_out_x, self._targets[design.held_out])
         if part == "fewest" and self.model.least_squares and self.rows > self.size:
-            return Rows(design.factor[:, :-1], design.factor[:, -1], triangular=True)
+            return design.compressed
         return Rows(design.x, self.y)
 
     def laid_out(self, part: str, dtype: str, spread: int = 1) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from gdbench.engine.blocks import Block, make_blocks
 from gdbench.engine.driver import Progress
 from gdbench.engine.run import run_blocks
 from gdbench.plan.planner import Planner
-from gdbench.records import MEASURED_COLUMNS, Row
+from gdbench.records import Row
 from gdbench.session.progress import Bar
 from gdbench.trials import Trial
 
@@ -36,8 +36,7 @@ class Session:
         by_id = {trial.id: trial for trial in reversed(new)}
         if self._recorder and new:
             problems = {t.id: t.setup.problem.digest for t in new if t.id not in self._measured}
-            for trial_id, row in self._recorder.reusable(problems).items():
-                self._measured[trial_id] = {key: row[key] for key in (*MEASURED_COLUMNS, *_NEW)}
+            self._measured |= self._recorder.reusable(problems)
         rows: dict[str, Row] = {}
         for finished in self._measure(new, self.planner.outline.launching):
             found = {key: by_id[key].row(self._measured[key]) for key in finished}

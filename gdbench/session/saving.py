@@ -96,7 +96,7 @@ def fetch(store: Store, wanted: str | None) -> tuple[pd.DataFrame, dict[str, Any
             record = files.read_record(path)
         if path := store.artifact(sweep.run_id, files.PARQUET, Path(scratch)):
             return table.read_parquet(path), record
-    rows = store.rows(store.members(sweep.name).values())
+    rows = list(store.rows(store.members(sweep.name).values()))
     if not rows:
         raise StoreError(f"The sweep {sweep.name} has neither its files nor its runs any more.")
     rows.sort(key=lambda row: (row["dataset"], row["optimizer"], row["lr"], row["iterations"]))

@@ -145,13 +145,15 @@ class ClientStore(Store):
 
     def _complete(self, run_id: str, run: runs.Run, now: int) -> None:
         """Doing this twice changes nothing."""
-        from mlflow.entities import Metric, Param
+        from mlflow.entities import Metric, Param, RunStatus
 
         metrics = [Metric(key, value, now, 0) for key, value in run.metrics.items()]
         metrics += [Metric("loss", value, now, step) for step, value in run.curve]
         params = [Param(key, value) for key, value in run.params.items()]
         self._client.log_batch(run_id, metrics, params, synchronous=True)
-        self._client.set_terminated(run_id, run.status, now)
+        # What set_terminated does, less its extra request for the run's name.
+        status = RunStatus.from_string(run.status)
+        self._client._tracking_client.store.update_run_info(run_id, status, now, None)
 
     def _create(self, new: Sequence[runs.Run]) -> list[str]:
         now = _now()

@@ -6,10 +6,11 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 
 from gdbench.errors import StoreError
-from gdbench.records import Row
+from gdbench.records import MEASURED_COLUMNS, Row
 from gdbench.tracking.connect import Connection
 from gdbench.tracking.store import Store
 
+_REUSED = (*MEASURED_COLUMNS, "run_id", "reused")
 log = logging.getLogger("gdbench")
 
 
@@ -24,13 +25,18 @@ class Recorder:
         self.run_ids: dict[str, str] = {}
 
     def reusable(self, problems: Mapping[str, str]) -> dict[str, Row]:
-        """The stored rows of these trials. `problems` has each trial's problem id."""
-        rows, wanted = [], {} if self._afresh else problems
+        """What is stored of these trials' results. `problems` has each trial's problem id."""
+
+        def look_up(store: Store) -> dict[str, Row]:
+            rows = store.rows(store.recorded({} if self._afresh else problems).values())
+            return {row["trial_id"]: {key: row[key] for key in _REUSED} for row in rows}
+
         with contextlib.suppress(StoreError):
-            rows = self.connection.call(lambda store: store.rows(store.recorded(wanted).values()))
+            found = self.connection.call(look_up)
             # A new store is created while the first trials run.
             self.connection.submit(lambda store: store.add([], self._sweep, self._afresh))
-        return {row["trial_id"]: row for row in rows}
+            return found
+        return {}
 
     def add(self, rows: Iterable[Row]) -> None:
         if failure := self.connection.check():

@@ -2,7 +2,7 @@
 
 import abc
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,12 +41,11 @@ class Store(abc.ABC):
         self._look_up(set(problems.values()))
         return {trial: self.finished[trial] for trial in problems if trial in self.finished}
 
-    def rows(self, run_ids: Collection[str]) -> list[Row]:
-        found, listed = [], list(run_ids)
-        for start in range(0, len(listed), 5000):
-            records = self._records(listed[start : start + 5000])
-            found += [runs.row_of(run_id, tags) for run_id, tags in records.items()]
-        return found
+    def rows(self, run_ids: Collection[str]) -> Iterator[Row]:
+        listed = list(run_ids)
+        for start in range(0, len(listed), 2000):
+            records = self._records(listed[start : start + 2000])
+            yield from (runs.row_of(run_id, tags) for run_id, tags in records.items())
 
     def add(self, rows: Sequence[Row], sweep: str, afresh: bool) -> dict[str, str]:
         """Make these trials part of a sweep, and return their runs.

@@ -18,15 +18,8 @@ from gdbench.tracking.runs import sweep_tag
 from gdbench.tracking.store import Store, StoredSweep
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
-_COLUMNS = (
-    *("params.`dataset`", "params.`optimizer`", "metrics.`lr`", "tags.`outcome`"),
-    *(
-        "metrics.`final_loss`",
-        "metrics.`steps_to_tol`",
-        "metrics.`nan_step`",
-        "metrics.`iterations`",
-    ),
-)
+# Few, so that the last is in view. A run's name has its dataset and optimizer.
+_COLUMNS = ("metrics.`lr`", "metrics.`iterations`", "metrics.`final_loss`", "tags.`outcome`")
 
 
 def view(store: Store, sweep: StoredSweep) -> str:

@@ -73,7 +73,10 @@ def _dying_down(run: Trajectories) -> Array:
     quarters, eighths = run.peak - run.best, run.peak_by_eighth[-6:] - run.best
     quickly = (quarters[1:] < 0.8 * quarters[:-1]).all(axis=0)
     steadily = (eighths[1:] < eighths[:-1]).all(axis=0) & (eighths[-1] < 0.9 * eighths[0])
-    result: Array = quickly | steadily
+    # Peaks also fall while a run settles into a cycle, but then its mean does not follow them.
+    means = run.mean - run.best
+    follows = (means[3] / means[1:3] < np.sqrt(quarters[3] / quarters[1:3])).all(axis=0)
+    result: Array = (quickly | steadily) & follows
     return result
 
 
@@ -88,7 +91,7 @@ def _improving(run: Trajectories, convex: bool) -> Array:
     low, peak, mean = run.low, run.peak, run.mean
     falling = (peak[3] <= low[2]) & (low[3] < low[2] - run.resolution)
     trend = (mean[3] < mean[2]) & (mean[1] - mean[3] > (peak[3] - low[3]) / 2 + run.resolution)
-    improving = falling | trend
+    improving = falling | trend | (_dying_down(run) & (run.rise[3] > _BOUNCE * run.unit))
     if not convex:
         # Near a local minimum the gains shrink quickly, and all that remain are negligible.
         before, last = mean[1] - mean[2], mean[2] - mean[3]

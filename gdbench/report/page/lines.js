@@ -38,7 +38,7 @@ function speedSection(id, measures) {
         name: label,
         line,
         mode: "lines+markers",
-        marker: { size: 4 },
+        marker: { size: rates.length > 40 ? 3 : 7 },
       }));
       const shown = traces.flatMap(({ x, y }) => x.filter((_, i) => y[i])).map(Math.log10);
       const range = shown.length ? [shown.reduce((a, b) => Math.min(a, b)) - 0.2, shown.reduce((a, b) => Math.max(a, b)) + 0.2] : undefined;

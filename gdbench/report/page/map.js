@@ -6,7 +6,7 @@ const SHADES = [
   ["oscillating", "#f0d442"],
   ["relapsed", "#e69f00"],
   ["diverging", "#d55e00"],
-  ["non_finite", "#5a1a1a"],
+  ["non_finite", "#8c2d1e"],
   ["error", "#777777"],
   ["above its start, or past the limit", "#f3c6a5"],
   ["stable on some seeds", "#cc79a7"],
@@ -53,7 +53,7 @@ function markTraces(lines, joined) {
       hoverinfo: "text",
       mode: isLimit && joined ? "lines" : "markers",
       line: { color: "#000", width: 2.5 },
-      marker: { symbol, size: isLimit ? 20 : joined ? 8 : 11, color: name === "lr_guide" ? "#000" : "#fff", line: { color: "#000", width: isLimit ? 3 : 1 } },
+      marker: { symbol, size: isLimit ? 23 : joined ? 8 : 11, color: name === "lr_guide" ? "#000" : "#fff", line: { color: "#000", width: isLimit ? 3 : 1 } },
     };
   });
 }
