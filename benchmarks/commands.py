@@ -29,7 +29,7 @@ def fresh(*words, folder):
 
 
 def stock_hydra(folder):
-    """The peer's cost for a trial is the slope between 40 and 200 trials, so its start-up is free."""
+    """The peer's cost a trial is the slope from 40 to 200 trials, which leaves out its start."""
     command(*STOCK, folder=folder)
     few = command(*STOCK, "-m", *GRID, BUDGETS, "lr=1e-6", folder=folder)[0]
     many = command(*STOCK, "-m", *GRID, BUDGETS, "lr=1e-6,1e-5,1e-3,0.1,1", folder=folder)[0]
@@ -40,7 +40,10 @@ def stock_hydra(folder):
         ]
     )
     with closing(sqlite3.connect(folder / "stock.db")) as store:
-        values = "SELECT group_concat(p.value), m.value FROM params p JOIN latest_metrics m USING (run_uuid) GROUP BY run_uuid"
+        values = (
+            "SELECT group_concat(p.value), m.value FROM params p JOIN latest_metrics m USING "
+            "(run_uuid) GROUP BY run_uuid"
+        )
         theirs = [loss for params, loss in store.execute(values) if "1e-06" in params]
     results = pd.read_parquet(folder / "large/results.parquet")
     expected = results.final_loss[results.lr == 1e-6].to_numpy()

@@ -25,7 +25,10 @@ class Work(NamedTuple):
     def __str__(self):
         data = self.data if isinstance(self.data, str) else "{:,} × {}".format(*self.data)
         batch = f", batch {self.batch}" * bool(self.batch)
-        return f"{self.model}, {data}, {self.rates} rate{'s' * (self.rates > 1)}, {self.steps:,} steps{batch}"
+        return (
+            f"{self.model}, {data}, {self.rates} rate{'s' * (self.rates > 1)}, {self.steps:,} "
+            f"steps{batch}"
+        )
 
 
 TARGETED = [

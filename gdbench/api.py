@@ -13,7 +13,7 @@ import pandas as pd
 from gdbench import machine
 from gdbench.errors import StoreError
 from gdbench.plan import planner
-from gdbench.plan.grid import Outline, advice_outline, outline
+from gdbench.plan.outline import Outline, advice_outline, outline
 from gdbench.plan.request import Request
 from gdbench.report import table
 from gdbench.session.live import Session

@@ -95,7 +95,10 @@ def test_markup_in_names_stays_text(cli, page):
 
 
 def test_a_large_sweeps_page_stays_small(cli, page):
-    words = "optimizer=gd,momentum,adagrad,adam dataset=line,diabetes lr=logspace(1e-6,1,250) iterations=10,30,100,300,1000"
+    words = (
+        "optimizer=gd,momentum,adagrad,adam dataset=line,diabetes lr=logspace(1e-6,1,250) "
+        "iterations=10,30,100,300,1000"
+    )
     folder = cli(*words.split()).folder
     assert (folder / "report.html").stat().st_size < 10e6
     assert {"map", "curves"} <= drawn(page, folder)
@@ -119,7 +122,6 @@ def test_mlflows_ui(cli, page):
         page.screenshot(path=shot / "filtered.png")
 
         page.locator("input[value=CHART]").locator("../..").click()
-        page.get_by_placeholder("Search metric charts").fill("^loss")
         page.locator(".js-plotly-plot .scatterlayer path.js-line").first.wait_for(state="attached")
         page.screenshot(path=shot / "curves.png")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CASES
+from helpers import CASES, ROOT
 
 # Public datasets are not part of the project. tests/cases/README.md says where they go.
-PUBLIC = Path(os.environ.get("GDBENCH_PUBLIC_DATA", CASES / "public")).absolute()
+PUBLIC = Path(os.environ.get("GDBENCH_PUBLIC_DATA", ROOT.parent / "shared/cases/public")).absolute()
 KNOWN = json.loads((CASES / "cases.json").read_text())
 
 

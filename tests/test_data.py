@@ -109,6 +109,8 @@ SAVED = {
     "free-text": HOUSES.assign(note=[f'a "b",\nc{i}' for i in range(24)])[["note", *HOUSES]].to_csv(
         index=False
     ),
+    "decomposed-accents": CLEAN.replace("Köln", "Ko\u0308ln", 2).replace("Bad Ems", "Bad  Ems.", 1),
+    "full-width-digits": CLEAN.replace(",3,", ",\uff13,"),
     "letter-case": CLEAN.replace("Bonn", "BONN ", 2),
 }
 
@@ -208,8 +210,8 @@ def test_ambiguous_numbers_name_the_flag():
 
 
 def test_signs_and_percentages():
-    found = read('a,b,y\n12%,(5),1\n7.5%,−3,2\n-1%,"-$1,200",4\n')
-    assert found.x.tolist() == [[0.12, -5], [0.075, -3], [-0.01, -1200]]
+    found = read('a,b,y\n12%,(5),1\n7.5%,−3,2\n-1%,"-$1,200",4\n0%,2.5-,1\n')
+    assert found.x.tolist() == [[0.12, -5], [0.075, -3], [-0.01, -1200], [0, -2.5]]
 
 
 @pytest.mark.parametrize("line", [1, 2, 24])

@@ -9,7 +9,7 @@ from helpers import ROOT, assert_same_results, finish, process, runs_in, wait_fo
 
 import gdbench
 from gdbench.engine.blocks import make_blocks
-from gdbench.plan.grid import outline
+from gdbench.plan.outline import outline
 from gdbench.plan.overrides import parse
 from gdbench.plan.planner import Planner
 from gdbench.plan.shards import balance

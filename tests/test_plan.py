@@ -8,7 +8,7 @@ import yaml
 from helpers import ROOT, one
 
 import gdbench
-from gdbench.plan.grid import outline
+from gdbench.plan.outline import outline
 from gdbench.plan.overrides import parse
 from gdbench.plan.planner import Planner
 
@@ -68,8 +68,10 @@ def test_every_setting_with_an_effect_changes_the_id():
         "lr=0.2 iterations=9 reduction=sum scale=standard intercept=false l2=1 init=random seed=1 "
         "batch_size=3 sampling=replace clip=1 dtype=float32 tol=1e-3 target_loss=1 validation=0.2 "
         "timing=solo schedule=cosine schedule.warmup=5 optimizer.eps=0 model=mlp dataset.x_scale=2"
-    ).split()
-    ids = [planned(*base, *extra)[0].id for extra in [[], *([change] for change in changes)]]
+    )
+    ids = [
+        planned(*base, *extra)[0].id for extra in [[], *([change] for change in changes.split())]
+    ]
     assert len(set(ids)) == len(ids)
 
 
@@ -85,7 +87,8 @@ def test_the_users_options_and_experiments_come_first():
     write("t.csv", "a,b\n1,2\n3,5\n4,4\n")
     write(
         "experiments/own.yaml",
-        "defaults:\n  - override /dataset: mine\nhydra:\n  sweeper:\n    params:\n      optimizer: adam,heavy\n      lr: logspace(0.1,1,2)\n",
+        "defaults:\n  - override /dataset: mine\nhydra:\n  sweeper:\n    params:\n      "
+        "optimizer: adam,heavy\n      lr: logspace(0.1,1,2)\n",
     )
     assert values("optimizer.beta1", "+experiment=own") == [0.5, 0.5, None, None]
     assert values("optimizer.momentum", "+experiment=own", "lr=1") == [None, 0.99]

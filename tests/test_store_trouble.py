@@ -173,7 +173,8 @@ def test_a_sweep_opens_no_socket():
         "import sys\n"
         "from gdbench.cli.main import run\n"
         "seen = []\n"
-        "sys.addaudithook(lambda e, a: e in ('socket.connect', 'socket.getaddrinfo') and seen.append(a))\n"
+        "sys.addaudithook(lambda e, a: e in ('socket.connect', 'socket.getaddrinfo') and "
+        "seen.append(a))\n"
         "assert run(['lr=0.01']) == run(['report']) == 0 and not seen\n"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

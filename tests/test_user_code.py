@@ -47,7 +47,8 @@ def test_editing_a_rule_makes_new_trials():
     rows = []
     for factor in (1, 2):
         Path("optimizers/mine.py").write_text(
-            f"import gdbench\n@gdbench.rule\ndef mine(w, g, lr, t, state):\n    return w - {factor} * lr * g\n"
+            "import gdbench\n@gdbench.rule\ndef mine(w, g, lr, t, state):\n    return w - "
+            f"{factor} * lr * g\n"
         )
         rows.append(one(optimizer="mine", lr=0.01, iterations=1))
     assert rows[0]["trial_id"] != rows[1]["trial_id"]
@@ -138,7 +139,10 @@ def test_settings_of_the_built_in_models_are_refused(cli):
 
 
 def test_it_runs_without_torch_or_mlflow_loaded():
-    script = "import sys, gdbench; gdbench.sweep(lr=0.01); assert not {'torch', 'mlflow'} & set(sys.modules)"
+    script = (
+        "import sys, gdbench; gdbench.sweep(lr=0.01); assert not {'torch', 'mlflow'} & "
+        "set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

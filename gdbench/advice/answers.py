@@ -163,7 +163,8 @@ class _Answer:
                 self._rows[i]["outcome"] == Outcome.CONVERGED for g in self._groups for i in g.rows
             )
             text.append(
-                f"Nothing {'with a safe margin ' * some}converges to tol={words.number(trial.setup.tol)}. Use {setting}, which comes closest: it {how}."
+                f"Nothing {'with a safe margin ' * some}converges to tol={trial.setup.tol:g}. "
+                f"Use {setting}, which comes closest: it {how}."
             )
         text.append(sentences.margin(trial, row, group))
         return trial, row

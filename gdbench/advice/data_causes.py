@@ -68,7 +68,10 @@ def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
         else f"line {dataset.lines[index]}"
     )
     column = design.names[int(abs(design.x[far] * steepest)[: design.features].argmax())]
-    text = f"One far row: {place} supplies {share:.0%} of the curvature, through its value of {column}."
+    text = (
+        f"One far row: {place} supplies {share:.0%} of the curvature, through its value of "
+        f"{column}."
+    )
     others = dataclasses.replace(
         dataset, x=np.delete(dataset.x, index, 0), y=np.delete(dataset.y, index), lines=None
     )
@@ -79,7 +82,8 @@ def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
             name = trial.setup.columns["optimizer"]
             text += (
                 f" Without it the loss bends {number(gain, 2)} times less, and {name} at "
-                f"lr={number(without.trial.lr)} {result(without.row)}. Check it; if it is right, keep it."
+                f"lr={number(without.trial.lr)} {result(without.row)}. Check it; if it is right, "
+                "keep it."
             )
     yield Finding("far_row", text)
 
@@ -95,9 +99,9 @@ def _scale_and_offset(
     if largest.size > _UNEVEN_SIZES * smallest.size and not is_all_offset:
         odd, other = (largest, smallest) if largest.spread else (smallest, largest)
         causes["scale"] = (
-            f"Scale: the values of column {odd.name} are about {number(odd.size, 2)} in size, against "
-            f"{number(other.size, 2)} for {other.name}{'' if other.spread else ' column'}. The large one "
-            "caps the rate, and at that rate the small one's weight barely moves."
+            f"Scale: the values of column {odd.name} are about {number(odd.size, 2)} in size, "
+            f"against {number(other.size, 2)} for {other.name}{'' if other.spread else ' column'}. "
+            "The large one caps the rate, and at that rate the small one's weight barely moves."
         )
     if ones and abs(shifted.mean) > _OFFSET * shifted.spread:
         shifted = largest if is_all_offset else shifted
@@ -132,8 +136,9 @@ def _collinear(
     names = [design.names[j] for j in varying[np.sort(order)]]
     pair = f" (correlation {np.corrcoef(sample[:, order].T)[0, 1]:.4g})" if len(order) == 2 else ""
     text = (
-        f"Collinear columns: {words.some(names, 4)} nearly determine each other{pair}. Standardizing "
-        f"does not help with that: it leaves a condition number of {number(condition, 2)}."
+        f"Collinear columns: {words.some(names, 4)} nearly determine each other{pair}. "
+        "Standardizing does not help with that: it leaves a condition number of "
+        f"{number(condition, 2)}."
     )
     scaled = {"scale": "standard"} if design.intercept else {}
     plain, faster = (
@@ -156,8 +161,9 @@ def _target_offset(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Find
     if after and after.beats(before):
         yield Finding(
             "offset",
-            f"Offset: the target lies around {number(mean)} but varies by only {number(problem.y.std(), 2)}, "
-            f"so the intercept has far to go. Start it there: with init={changed.setup.columns['init']}, "
+            f"Offset: the target lies around {number(mean)} but varies by only "
+            f"{number(problem.y.std(), 2)}, so the intercept has far to go. Start it there: with "
+            f"init={changed.setup.columns['init']}, "
             f"{_gain(after, before)}.",
         )
 
@@ -168,7 +174,10 @@ def _separable(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]
         if problem.optimum_loss == 0
         else "Some rows' classes are separable"
     )
-    text = f"{extent}, so no finite optimum exists: the weights grow for ever, which is not divergence."
+    text = (
+        f"{extent}, so no finite optimum exists: the weights grow for ever, which is not "
+        "divergence."
+    )
     l2 = float(f"{0.01 * problem.rows * problem.factor_for(problem.rows):.2g}")
     after = lab.tune(lab.vary(trial, {"l2": l2}))
     if after:

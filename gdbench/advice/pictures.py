@@ -23,7 +23,7 @@ def _listed(values: Array) -> list[Any]:
 
 
 def pictures(session: Session, summary: Summary) -> list[dict[str, Any]]:
-    found = []
+    found: list[dict[str, Any]] = []
     for title, indices in problems_of(summary).items():
         groups = [summary.groups[i] for i in indices]
         problem = session.trials[groups[0].rows[0]].setup.problem

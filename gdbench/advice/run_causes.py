@@ -46,7 +46,10 @@ def _zero_over_zero(lab: Lab, failed: Results) -> Iterator[Finding]:
     for trial, row in failed:
         if trial.setup.hyperparameters.get("eps") == 0 and row["nan_step"] == 1:
             cures = _cures(lab, trial, [{"optimizer.eps": 1e-8}])
-            cause = "Division by zero: a weight's first gradient is 0, and with eps=0 its step is 0/0 at any rate"
+            cause = (
+                "Division by zero: a weight's first gradient is 0, and with eps=0 its step is 0/0 "
+                "at any rate"
+            )
             yield Finding("zero_over_zero", "; ".join([cause, *cures]) + ".")
             return
 
@@ -59,8 +62,8 @@ def _summed_loss(lab: Lab, failed: Results) -> Iterator[Finding]:
         )
         if reduction.endswith("sum") and rows > 1:
             cause = (
-                f"A summed loss: the gradient grows with the {rows:,} rows that it is summed over, so "
-                f"rates must be {rows:,} times smaller than for a mean. {_name(trial)} fails"
+                f"A summed loss: the gradient grows with the {rows:,} rows that it is summed over, "
+                f"so rates must be {rows:,} times smaller than for a mean. {_name(trial)} fails"
             )
             cures = _cures(lab, trial, [{"reduction": reduction.replace("sum", "mean")}])
             yield Finding(
@@ -79,8 +82,8 @@ def _small_batch(lab: Lab, failed: Results) -> Iterator[Finding]:
             if cures := _cures(lab, trial, [{"batch_size": larger}]):
                 momentum = setup.hyperparameters["momentum"]
                 cause = (
-                    f"A batch too small for the momentum: momentum {number(momentum)} adds up the noise "
-                    f"of batches of {setup.batch:,}, and {_name(trial)} fails"
+                    f"A batch too small for the momentum: momentum {number(momentum)} adds up the "
+                    f"noise of batches of {setup.batch:,}, and {_name(trial)} fails"
                 )
                 cures += _cures(lab, trial, [{"optimizer.momentum": 0.0}])
                 yield Finding("small_batch", "; ".join([cause, *cures]) + ".")
@@ -91,8 +94,9 @@ def _late_burst(lab: Lab, failed: Results) -> Iterator[Finding]:
     relapsed = [(t, row) for t, row in failed if row["outcome"] == Outcome.RELAPSED]
     for trial, row in (pair for pair in relapsed if "beta2" in pair[0].setup.hyperparameters):
         cause = (
-            f"Late bursts: {_name(trial)} settles and then bursts out at step {row['relapse_step']:,.0f}. "
-            "Once the gradients are tiny, its average of their squares decays until the step is too large"
+            f"Late bursts: {_name(trial)} settles and then bursts out at step "
+            f"{row['relapse_step']:,.0f}. Once the gradients are tiny, its average of their "
+            "squares decays until the step is too large"
         )
         cosine = {"schedule": "cosine", "schedule.name": "cosine"}
         remedies = [{"optimizer": "amsgrad"}, *[cosine] * trial.setup.schedule.is_constant]
@@ -138,7 +142,10 @@ def _closer(lab: Lab, trial: Trial, row: Row) -> str:
     if after is None or not after.row["weight_error"] < min(0.1, row["weight_error"] / 2):
         return ""
     settings = " ".join(words.setting(*item) for item in [*changes.items(), ("lr", after.trial.lr)])
-    return f" With {settings}, the weights end within {number(max(100 * after.row['weight_error'], 0.01), 1)}% of the optimum's."
+    return (
+        f" With {settings}, the weights end within "
+        f"{number(max(100 * after.row['weight_error'], 0.01), 1)}% of the optimum's."
+    )
 
 
 def _transient(results: Results) -> Iterator[Finding]:
@@ -148,7 +155,8 @@ def _transient(results: Results) -> Iterator[Finding]:
             if 1 < rise < np.inf and (rise > 2 or not row["stable"]):
                 yield Finding(
                     "transient",
-                    f"A transient: the loss of {_name(trial)} first rises to {number(rise, 2)} times its "
+                    f"A transient: the loss of {_name(trial)} first rises to {number(rise, 2)} "
+                    "times its "
                     "start. The rate is under the exact limit, so it comes back down.",
                 )
                 return

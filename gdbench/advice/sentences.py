@@ -78,11 +78,17 @@ def margin(trial: Trial, row: Row, group: Group) -> str:
             if (kind := row["lr_limit_kind"])
             else "theory gives no limit"
         )
-        text = f"That is {number(100 * trial.lr / edge['lr'], 2)}% of the edge, found at {number(edge['lr'])}{seeds}; {theory}."
+        text = (
+            f"That is {number(100 * trial.lr / edge['lr'], 2)}% of the edge, found at "
+            f"{number(edge['lr'])}{seeds}; {theory}."
+        )
     elif edge:
         text = f"It has no edge: every rate up to {number(edge['stable_up_to'])} was stable."
     elif row["lr_limit_kind"] in ("exact", "mean_square"):
-        text = f"That is {number(100 * trial.lr / row['lr_limit'], 2)}% of the {_LIMITS[row['lr_limit_kind']]} of {number(row['lr_limit'])}."
+        text = (
+            f"That is {number(100 * trial.lr / row['lr_limit'], 2)}% of the "
+            f"{_LIMITS[row['lr_limit_kind']]} of {number(row['lr_limit'])}."
+        )
     else:
         found = (
             f"The first unstable rate is {number(above[0] / trial.lr, 2)} times larger"
@@ -117,7 +123,10 @@ def steps_needed(lab: Lab, trial: Trial, row: Row) -> Iterator[str]:
         needed = last + (last - earlier) * math.log(row["gap"] / trial.setup.tol) / math.log(
             above / now
         )
-        yield f"At its last pace it needs about {number(needed, 2)} steps, and more if it slows further."
+        yield (
+            f"At its last pace it needs about {number(needed, 2)} steps, and more if it slows "
+            "further."
+        )
 
 
 def torch_line(trial: Trial) -> str | None:
@@ -138,12 +147,13 @@ def torch_line(trial: Trial) -> str | None:
     else:
         return None
     arguments = ", ".join(f"{key}={value!r}" for key, value in {"lr": trial.lr, **own}.items())
-    line, problem = f"{name}(model.parameters(), {arguments})", setup.problem
+    line: str = f"{name}(model.parameters(), {arguments})"
+    problem = setup.problem
     if not isinstance(problem, Supervised):
         return line
     loss = f"{_REDUCTIONS[problem.reduction]} {LOSS_NAMES[problem.model.loss]}"
-    return f"{line}  # for {loss}" + ", standardized features" * (
-        setup.given["scale"] == "standard"
+    return f"{line}  # for {loss}" + (
+        ", standardized features" if setup.given["scale"] == "standard" else ""
     )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gdbench import words
 from gdbench.errors import StoreError
-from gdbench.plan.grid import Outline, advice_outline, outline
+from gdbench.plan.outline import Outline, advice_outline, outline
 from gdbench.plan.request import Request
 from gdbench.records import Outcome
 

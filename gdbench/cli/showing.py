@@ -9,7 +9,7 @@ import yaml
 from gdbench.errors import InputError
 from gdbench.plan import interpolation, source
 from gdbench.plan.compose import composer_for, nest
-from gdbench.plan.grid import outline
+from gdbench.plan.outline import outline
 from gdbench.plan.request import GROUPS, Request
 from gdbench.tracking.address import redact
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gdbench import words
 from gdbench.cli.running import show_report
 from gdbench.errors import InputError, unknown
-from gdbench.plan.grid import outline
+from gdbench.plan.outline import outline
 from gdbench.plan.request import OPTIONS, Request, Settings
 from gdbench.report import files
 from gdbench.report.digest import Digest
@@ -75,7 +75,8 @@ def sync(request: Request, given: str | None) -> int:
         )
     print(
         words.printable(
-            f"The sweep {record['name']} and its {words.count(len(digest.table), 'trial')} are in {address.shown}."
+            f"The sweep {record['name']} and its {words.count(len(digest.table), 'trial')} are in "
+            f"{address.shown}."
         )
     )
     return 0

@@ -71,7 +71,7 @@ def read(path: Path) -> Table:
             ) from None
         raise
     if len(parts) == 1:
-        return Table.from_frame(as_frame(*parts.values(), ""))
+        return Table.from_frame(as_frame(parts.popitem()[1], ""))
     # The target goes last: the array named so, or else a vector.
     order = sorted(parts, key=lambda name: (name.lower() in _TARGET_NAMES, parts[name].ndim == 1))
     rows = np.shape(parts[order[-1]])[:1]

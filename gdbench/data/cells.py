@@ -19,7 +19,7 @@ MISSING_NUMBER = (
 _SPACES = " \u00a0\u202f\u2009"
 _CURRENCY = "[$€£¥₹]"
 _PREFIX = rf"[-+−]?(?:[A-Z]{{0,2}}{_CURRENCY}[{_SPACES}]?[-−]?)?"
-_UNIT = rf"[{_SPACES}]?(?:%|{_CURRENCY}|[A-Za-z°µ][A-Za-z°µ²³/]{{0,7}}[23]?)"
+_UNIT = rf"[{_SPACES}]?(?:%|{_CURRENCY}|[A-Za-z°µμ][A-Za-z°µμ²³/]{{0,7}}[23]?)"
 _BEFORE_UNIT = rf"^\(.*|^\D*[\d.,'’{_SPACES}]*(?:[eE][-+]?\d+)?"
 _DATE = (
     r"\d{4}[-/.]\d\d?(?:[-/.]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d(?::[\d.]+)?"
@@ -44,13 +44,25 @@ _ENDS_IN_LETTER = re.compile(r"[A-Za-z][23]?$")
 
 
 def is_number(cell: str, units: bool = True) -> bool:
-    cell = cell.strip()
+    cell = cell.strip().removesuffix("-")
     is_bare = units or not _ENDS_IN_LETTER.search(cell) or cell.lower()[-2:] in ("e2", "e3")
     return is_bare and bool(_ANY_NUMBER.fullmatch(cell))
 
 
 def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING_NUMBER
+
+
+def tidy(text: pd.Series) -> pd.Series:
+    """One spelling of each letter, digit and space, and a trailing minus moved to the front."""
+    if text.str.contains("[^ -~]").any():
+        text = text.str.normalize("NFKC").str.replace(r"[\x00-\x1f]", " ", regex=True)
+    text = text.str.strip()
+    if text.str.contains("  |-$").any():
+        text = text.str.replace(" +", " ", regex=True).str.replace(
+            r"^(\d[\d.,]*)-$", r"-\1", regex=True
+        )
+    return text
 
 
 class Marks(NamedTuple):

@@ -57,7 +57,7 @@ class ColumnReader:
             if self._is_numeric(j) and j in self._categorical:
                 column = column.map(lambda value: f"{value:.15g}")
             codes, distinct = pd.factorize(column.astype(str).fillna(""))
-            self._distinct[j] = codes, pd.Series(distinct, dtype=str).str.strip()
+            self._distinct[j] = codes, cells.tidy(pd.Series(distinct, dtype=str))
         return self._distinct[j]
 
     def read(self, j: int) -> Column:
@@ -75,7 +75,7 @@ class ColumnReader:
             strays, total = counts[stray].sum(), counts[present].sum()
             if 2 * counts[stray & text.str.fullmatch(cells.DATE).to_numpy()].sum() > total:
                 return Column(np.where(present, 0, np.nan)[codes], unusable="dates")
-            if 2 * strays <= total and (strays <= 0.1 * total or stray.sum() <= 3):
+            if 2 * strays <= total and (strays <= 0.2 * total or stray.sum() <= 5):
                 return Column(
                     self._without_marked(values[codes]), strays=np.flatnonzero(stray[codes])
                 )
@@ -88,10 +88,9 @@ class ColumnReader:
     def _categories(self, j: int) -> Column:
         codes, text = self._cells(j)
         folded = text.str.lower()
-        folded = folded.mask(folded.isin([*cells.MISSING, *self._missing]))
-        if folded.dropna().str.fullmatch(r"-?\d+").all():
-            folded = folded.astype(float)
-        indices, distinct = pd.factorize(folded, sort=True)
+        folded = folded.mask(folded.isin([*cells.MISSING, *self._missing])).str.removesuffix(".")
+        are_numbers = folded.dropna().str.fullmatch(r"-?\d+").all()
+        indices, distinct = pd.factorize(folded.astype(float) if are_numbers else folded, sort=True)
         values = np.where(indices < 0, np.nan, indices)[codes]
         rows, count = int(np.isfinite(values).sum()), len(distinct)
         few = count <= MOST_LEVELS and (
@@ -99,8 +98,8 @@ class ColumnReader:
         )
         if not few and j not in self._categorical:
             return Column(values, unusable="free text")
-        first = np.unique(indices, return_index=True)[1][-count:] if count else []
-        return Column(values, tuple(text.iloc[first]))
+        occurring, first = np.unique(indices, return_index=True)
+        return Column(values, tuple(text.iloc[first[occurring >= 0]]))
 
     def _decimal(self, j: int) -> str:
         """By the column's own cells, or else by the other columns'."""

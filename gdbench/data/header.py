@@ -91,19 +91,16 @@ def _is_data(row: Cells, numeric: list[int]) -> bool:
 
 
 def _may_be_header(row: Cells, numeric: list[int], width: int) -> bool:
-    if not width - 1 <= len(row) or 2 * filled(row) < width or filled(row) < 2:
+    """It is wide enough, and has mostly words where the table has numbers."""
+    if len(row) < width - 1 or filled(row) < max(2, width / 2):
         return False
     names = _named(row, width)
-    if filled(names[width:]) and not filled(names[:width]) == width:
+    if filled(names[width:]) and (row[0].startswith("#") or filled(names[:width]) < width):
         return False
     words = sum(not is_number(names[j], False) and not is_missing(names[j]) for j in numeric)
     amounts = [names[j] for j in numeric if is_number(names[j], False)]
     is_counting = len(amounts) > 1 and _counts(amounts) is not None
-    return (
-        words > 0
-        and (words > len(amounts) or is_counting)
-        and not (row[0].startswith("#") and len(names) > width)
-    )
+    return words > 0 and (words > len(amounts) or is_counting)
 
 
 def _is_units(row: Cells) -> bool:

@@ -195,6 +195,7 @@ def _parse_slowly(
     """pandas takes what pyarrow does not: runs of spaces, and rows that are short."""
     # One column more than expected, or pandas would take the first for an index.
     types: Any = dict.fromkeys(range(width + 1), "str") | dict.fromkeys(plain, float)
+    missing: Any = {j: _PLAIN_MISSING if j in plain else [""] for j in types}
     with io.TextIOWrapper(open_bytes(text.path), text.encoding) as stream:
         for _ in range(start):
             stream.readline()
@@ -202,11 +203,11 @@ def _parse_slowly(
             stream,
             sep=separator,
             header=None,
-            names=range(width + 1),
+            names=list(range(width + 1)),
             dtype=types,
             decimal=decimal,
             keep_default_na=False,
-            na_values={j: _PLAIN_MISSING if j in plain else [""] for j in range(width + 1)},
+            na_values=missing,
             skip_blank_lines=False,
             skipinitialspace=True,
             engine="python" if separator == _WIDE_SPACES else "c",

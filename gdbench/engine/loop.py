@@ -76,7 +76,7 @@ def _gather(x: Array, y: Array, chosen: Array, count: int, to_x: Array, to_y: Ar
             for column in range(x.shape[1] & -LANES, x.shape[1]):
                 to_x[place, np.uint64(column), 0] = x[row, np.uint64(column), 0]
         to_y[place, 0, i & last_lane] = y[row, 0, 0]
-    filled = (count + last_lane) >> shift
+    filled: int = (count + last_lane) >> shift
     for i in range(count, filled << shift):
         to_y[i >> shift, 0, i & last_lane] = np.nan
     return filled

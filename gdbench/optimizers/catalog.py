@@ -72,8 +72,7 @@ def find(name: Any) -> Optimizer:
     if isinstance(name, type):
         return TorchClass(name)
     if callable(name):
-        made: Rule = rule(name)
-        return made
+        return rule(name)
     name = str(name)
     if name in built_in_names():
         found: Rule = getattr(importlib.import_module(f"gdbench.optimizers.rules.{name}"), name)

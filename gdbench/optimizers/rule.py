@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, overload
 
 from gdbench import usercode
 from gdbench.errors import InputError
@@ -78,6 +78,10 @@ class Rule:
         return self.limit is not None and len(self.program.outputs) == 1
 
 
+@overload
+def rule(function: Callable[..., Any]) -> Rule: ...
+@overload
+def rule(**options: Any) -> Callable[[Callable[..., Any]], Rule]: ...
 def rule(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Make an optimizer of a function `(w, g, lr, t, state, ...)` that returns the new weights.
 

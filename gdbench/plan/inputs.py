@@ -39,13 +39,15 @@ def identity(value: Any) -> Hashable:
     """Users' tables and models are told apart as objects."""
     if isinstance(value, tuple):
         return tuple(map(identity, value))
-    return value if isinstance(value, str | int | float | os.PathLike | None) else id(value)
+    if isinstance(value, os.PathLike):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else id(value)
 
 
 class Inputs:
     def __init__(self) -> None:
         self._known: dict[Hashable, tuple[Any, Any]] = {}
-        self._labels: dict[Hashable, str] = {}
+        self._labels: dict[tuple[str, Hashable], str] = {}
 
     def _once(self, make: Callable[..., T], *arguments: Any) -> T:
         key = make, identity(arguments)

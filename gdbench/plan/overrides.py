@@ -91,7 +91,7 @@ def _logspace(arguments: str) -> Spaced:
 
 
 def _range(sweep: RangeSweep, text: str) -> Spaced:
-    ends = sweep.start, sweep.stop, sweep.step
+    ends: Any = (sweep.start, sweep.stop, sweep.step)
     start, stop, step = (Decimal(repr(number)) for number in ends)
     count = math.ceil((stop - start) / step) if step and all(map(math.isfinite, ends)) else 0
     if count < 1:

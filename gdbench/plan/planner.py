@@ -12,9 +12,10 @@ from gdbench.errors import InputError
 from gdbench.optimizers import catalog
 from gdbench.optimizers.rule import Rule
 from gdbench.optimizers.schedule import Schedule
-from gdbench.plan.grid import BUDGETS, BUILT_IN_ONLY, Grid, Outline, references, refuse_size
+from gdbench.plan.grid import BUDGETS, BUILT_IN_ONLY, Grid, references
 from gdbench.plan.inputs import Inputs, identity, keys_of
 from gdbench.plan.interpolation import Resolver
+from gdbench.plan.outline import Outline, refuse_size
 from gdbench.plan.request import READING, Settings
 from gdbench.problems.function import FunctionProblem
 from gdbench.problems.problem import Problem

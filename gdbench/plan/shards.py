@@ -32,7 +32,7 @@ from gdbench.engine.run import prepare, run_blocks
 from gdbench.errors import GdbenchError, InputError
 from gdbench.plan import source
 from gdbench.plan.compose import composer_for
-from gdbench.plan.grid import Outline
+from gdbench.plan.outline import Outline
 from gdbench.records import Row
 
 USUAL_SHARDS = 8

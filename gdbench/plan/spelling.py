@@ -6,7 +6,8 @@ import shlex
 from typing import Any
 
 from gdbench.plan.compose import composer_for, own_keys
-from gdbench.plan.grid import BUILT_IN_ONLY, Outline
+from gdbench.plan.grid import BUILT_IN_ONLY
+from gdbench.plan.outline import Outline
 from gdbench.plan.request import GROUPS, READING, Settings, Spaced
 from gdbench.trials import Trial
 

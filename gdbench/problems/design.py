@@ -25,7 +25,8 @@ class Rows(NamedTuple):
 def upper_triangle(matrix: Array) -> Array:
     """The R of a QR factorization. A matrix in column order is overwritten."""
     width = min(matrix.shape)
-    return np.triu(lapack.dgeqrt(min(width, 32), matrix, overwrite_a=True)[0][:width])
+    reflected: Array = lapack.dgeqrt(min(width, 32), matrix, overwrite_a=True)[0]
+    return np.triu(reflected[:width])
 
 
 class Design:
@@ -75,7 +76,7 @@ class Design:
 
     @functools.cached_property
     def factor(self) -> Array:
-        """The R of [x y]: a few rows with the same sum of squares as all of them, for any weights."""
+        """The R of [x y]: a few rows with the squared error of all of them, at any weights."""
         rows, columns = self.x.shape
 
         def compress(span: slice) -> Array:

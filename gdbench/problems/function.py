@@ -64,7 +64,7 @@ class FunctionProblem(Custom):
 
     def start(self, init: str | tuple[float, ...], seed: int) -> Array:
         if init == "random":
-            return self._start.ravel() + np.random.default_rng(seed).standard_normal(self.size)
+            return np.random.default_rng(seed).normal(self._start.ravel())
         if init == "zeros":
             return np.zeros(self.size)
         return self._start.ravel() if init == "given" else np.array(init)

@@ -54,14 +54,15 @@ class _CrossEntropy:
     def gradient(self, weights: Array, probabilities: Array) -> Array:
         classes = np.arange(weights.shape[1]) + (weights.shape[1] == 1)
         slopes = probabilities - (self.labels[:, None] == classes)
-        return self.pull_back(slopes) + 2 * self.ridge * weights
+        total: Array = self.pull_back(slopes) + 2 * self.ridge * weights
+        return total
 
     def curvature(self, probabilities: Array, output: int) -> Array:
         """The Hessian's diagonal block for one output."""
         root = np.sqrt(probabilities[:, output] * (1 - probabilities[:, output]))
 
         def gram(span: slice) -> Array:
-            weighted = self.x[span] * root[span, None]
+            weighted: Array = self.x[span] * root[span, None]
             return weighted.T @ weighted
 
         total: Array = np.sum(self._spans(gram), axis=0) + np.diag(2 * self.ridge[:, output])
@@ -92,7 +93,7 @@ class _CrossEntropy:
             residual -= size / bend * bent
             smoothed = precondition(residual)
             size, previous = np.vdot(residual, smoothed), size
-            if size < min(0.03, first) * first:
+            if size < min(0.03, float(first)) * first:
                 break
             search = smoothed + size / previous * search
         return direction
@@ -127,7 +128,7 @@ def cross_entropy(x: Array, labels: Array, ridge: Array) -> Optimum:
         promise, change = np.vdot(gradient, direction), objective.scores(direction)
         length = 1.0
         trial = objective.at(weights - direction, scores - change)
-        settled = promise < 1e-11 * point.loss
+        settled = bool(promise < 1e-11 * point.loss)
         while not settled and not trial.loss <= point.loss - 1e-4 * length * promise:
             length /= 2
             trial = objective.at(weights - length * direction, scores - length * change)

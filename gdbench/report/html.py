@@ -87,7 +87,7 @@ def _data(digest: Digest) -> dict[str, Any]:
     table = digest.table.iloc[:_MOST_TRIALS]
     marks = ["lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr", "fastest_level"]
     steps = [*GAP_LEVELS, "steps_to_tol", "non_finite_step", "nan_step", "relapse_step"]
-    updates = np.fmin(table["nan_step"], table["iterations"]).to_numpy()
+    updates = np.fmin(table["nan_step"].to_numpy(), table["iterations"].to_numpy())
     outcomes = [outcome.value for outcome in Outcome]
     return {
         "axes": {key: _coded(frame[key].map(cell)) for key in summary.axes},

@@ -34,7 +34,10 @@ def _lines(digest: Digest) -> Iterator[str]:
         yield from (wrap(finding["text"], "    ", "  - ") for finding in answer["findings"])
         yield ""
     if len(answers) > _MOST_ANSWERS:
-        yield f"The report has the answers for {words.count(len(answers) - _MOST_ANSWERS, 'more problem')}.\n"
+        yield (
+            "The report has the answers for "
+            f"{words.count(len(answers) - _MOST_ANSWERS, 'more problem')}.\n"
+        )
     yield wrap(digest.headline)
     grid = digest.stability(_MOST_ROWS, compact=True)
     yield words.columns([grid.header, *grid.rows], grid.omitted)

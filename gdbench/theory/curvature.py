@@ -48,7 +48,8 @@ def hessian(problem: Supervised) -> Array:
     """Exact for least squares, and a bound for the other losses."""
     x, scale, ridge = _first_layer(problem)
     gram: Array = np.sum(machine.over_rows(lambda span: x[span].T @ x[span], *x.shape), axis=0)
-    return scale * gram + np.diag(ridge)
+    total: Array = scale * gram + np.diag(ridge)
+    return total
 
 
 @once_for_each_problem
@@ -65,7 +66,7 @@ def sharpness(problem: Problem) -> float:
     x, scale, ridge = _first_layer(problem)
     if x.shape[1] <= _MOST_DENSE:
         return float(linalg.eigvalsh(hessian(problem), check_finite=False)[-1])
-    start = np.random.default_rng(0).standard_normal(x.shape[1])
+    start = np.random.default_rng(0).standard_normal(len(ridge))
     return largest_eigenvalue(lambda v: scale * (x @ v @ x) + ridge * v, start, 1e-13)
 
 

@@ -78,7 +78,7 @@ def mean_square_limit(problem: Supervised, batch: int, replace: bool) -> float:
     costly = rows * len(values) ** 2 > _COSTLY
     precision = np.float32 if costly else np.float64
     # Whitened, so that single precision holds whatever the columns' units.
-    roots, top = np.sqrt(values / values[-1]), values[-1]
+    roots, top = np.sqrt(values / values[-1]), float(values[-1])
     whiten = vectors * np.sqrt(a / values)
     white = np.concatenate(machine.over_rows(lambda s: (x[s] @ whiten).astype(precision), *x.shape))
     # The data's part of the whitened H, which is all of it without l2.

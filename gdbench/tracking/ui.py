@@ -20,10 +20,22 @@ from gdbench.tracking.store import Store, StoredSweep
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 # Few, so that the last is in view. A run's name has its dataset and optimizer.
 _COLUMNS = ("metrics.`lr`", "metrics.`iterations`", "metrics.`final_loss`", "tags.`outcome`")
+_SECTION = {"uuid": "curves", "name": "Loss curves", "display": True, "columns": 1}
+# On a linear axis, one run that blows up flattens all the others.
+_CURVES = {
+    "uuid": "loss",
+    "metricSectionId": "curves",
+    "type": "LINE",
+    "metricKey": "loss",
+    "scaleType": "log",
+    "xAxisScaleType": "log",
+    "xAxisKey": "step",
+    "runsCountToCompare": 10,
+}
 
 
 def view(store: Store, sweep: StoredSweep) -> str:
-    """Saves a view with the columns that matter, which the UI hides by default; returns its path."""
+    """Saves a view with the columns and the chart that matter, and returns its path."""
     state = {
         "searchFilter": f"tags.`{sweep_tag(sweep.name)}` != ''",
         "orderByKey": "attributes.start_time",
@@ -31,6 +43,8 @@ def view(store: Store, sweep: StoredSweep) -> str:
         "startTime": "ALL",
         "lifecycleFilter": "Active",
         "selectedColumns": _COLUMNS,
+        "compareRunSections": [_SECTION],
+        "compareRunCharts": [_CURVES],
     }
     key = f"gdbench-{sweep.name}"
     store.tag_experiment(f"mlflow.sharedViewState.{key}", json.dumps(state))
@@ -86,6 +100,7 @@ def serve(address: Address, port: int | None) -> Iterator[tuple[str, subprocess.
             yield f"http://{_HOST}:{port}", server
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
-                for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+                parent = psutil.Process(server.pid)
+                for process in [*parent.children(recursive=True), parent]:
                     process.terminate()
             server.wait()

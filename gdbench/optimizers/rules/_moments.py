@@ -11,6 +11,6 @@ def track_moments(state: Value, g: Value, beta1: Value, beta2: Value) -> None:
 
 
 def adam_step(m: Value, v: Value, t: Value, beta1: Value, beta2: Value, eps: Value) -> Value:
-    """m / (sqrt(v) + eps) of the unbiased moments, with the corrections taken out of the vectors."""
+    """m / (sqrt(v) + eps) of the unbiased moments, the corrections taken out of the vectors."""
     root = np.sqrt(1 - beta2**t)
     return root / (1 - beta1**t) * m / (np.sqrt(v) + eps * root)

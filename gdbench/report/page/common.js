@@ -26,7 +26,7 @@ const style = (index) => ({ color: SERIES[index % SERIES.length], dash: DASHES[M
 
 // The setting to compare by default: the optimizer, unless a number was swept more finely.
 const mainAxis = AXES.filter((axis) => !["dataset", "iterations"].includes(axis)).reduce(
-  (best, axis) => (labels.optimizer.length <= 3 && labels[axis].length > Math.max(2, labels[best].length) ? axis : best),
+  (best, axis) => (labels.optimizer.length <= 3 && labels[axis].length > labels[best].length ? axis : best),
   "optimizer",
 );
 

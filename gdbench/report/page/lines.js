@@ -17,9 +17,9 @@ function seriesPanels(section, rows, drawPanel) {
   });
 }
 
-function speedSection(id, measures) {
+function speedSection(id, rows, measures) {
   new Section(id, (section) => {
-    if (!stableRows.length) return false;
+    if (!rows.length) return false;
     const measure = Object.keys(measures)[section.menu("measure", Object.keys(measures))];
     const names = Object.keys(LEVELS);
     const picked = section.menu("gap", ["tightest reached", "0.1", "0.01", "0.001", "0.0001", "tol"]);
@@ -50,8 +50,9 @@ function speedSection(id, measures) {
 
 const passesOf = (row) => unlog(data.passes[trials.group[row]]);
 const usesBatches = data.passes.some((passes) => passes !== 0 && passes !== null);
-speedSection("steps", usesBatches ? { passes: passesOf, steps: () => 1 } : { steps: () => 1 });
-speedSection("time", { seconds: (row) => unlog(trials.step_time[row]) });
+speedSection("steps", stableRows, usesBatches ? { passes: passesOf, steps: () => 1 } : { steps: () => 1 });
+const arrivals = stableRows.filter((row) => trials["steps_to_1e-1"][row] !== null);
+speedSection("time", arrivals, { seconds: (row) => unlog(trials.step_time[row]) });
 
 new Section("seeds", (section) => {
   const repeated = groupBy(allRows, (row) => `${trials.group[row]} ${trials.lr.codes[row]}`).filter((seeds) => seeds.length > 1);

@@ -90,8 +90,11 @@ function drawMap(section, rows, title, across, down) {
     return { tickvals: shown.map(([row, index]) => (axis === down ? index : position(row))), ticktext: shown.map(([row]) => literal(labelOf(axis, row))) };
   };
   const ticks = across === "lr" ? rateTicks(x[0], x.at(-1)) : named(across, byAxis(rows, across));
+  // A wide cell would pass for a range of rates, so a dot shows the one that was tried.
+  const tried = cells.flatMap((line, y) => (line.length < 15 ? line.map((seeds) => [position(seeds[0]), y]) : []));
+  const dots = { x: tried.map(([at]) => at), y: tried.map(([, y]) => y), mode: "markers", marker: { size: 4, color: "#fff" }, hoverinfo: "skip" };
   const numeric = down !== "optimizer" && lines.length > 4;
-  plot(section.panels, title, [map, ...(across === "lr" ? markTraces(lines, numeric && fine) : [])], {
+  plot(section.panels, title, [map, dots, ...(across === "lr" ? markTraces(lines, numeric && fine) : [])], {
     height: 70 + Math.min(460, lines.length * (fine ? 18 : 30)),
     xaxis: { title: { text: across === "lr" ? "learning rate" : literal(across) }, ...ticks },
     yaxis: { ...named(down, lines), title: { text: down === "optimizer" ? "" : literal(down) }, range: [lines.length - 0.5, -0.5], showgrid: false },
