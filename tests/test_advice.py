@@ -87,7 +87,7 @@ def test_scale_and_offset_name_their_column():
     x, y = random_problem(0)
     assert "column x2" in kinds(gdbench.advise(dataset=(x * [1, 1000, 1], y)))["scale"]
     offset = x + np.array([0, 0, 2000])
-    assert "column x3 lies around 2,000" in kinds(gdbench.advise(dataset=(offset, y)))["offset"]
+    assert "column x3 lies around 2000" in kinds(gdbench.advise(dataset=(offset, y)))["offset"]
     assert (
         "Start it there" in kinds(gdbench.advise(dataset=(x, y + 1e6), optimizer="adam"))["offset"]
     )

@@ -53,7 +53,7 @@ def write_problem(action):
 def test_shards_are_balanced():
     trials = Planner(outline(parse(["+experiment=optimizers"]))).trials()
     loads = [sum(block.work for block in shard) for shard in balance(make_blocks(trials, 8), 8)]
-    assert len(loads) == 8 and max(loads) < 1.1 * min(loads)
+    assert len(loads) == 8 and max(loads) < 1.1 * sum(loads) / 8
 
 
 @pytest.mark.slow

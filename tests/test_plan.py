@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from helpers import ROOT, one
@@ -95,6 +96,24 @@ def test_the_users_options_and_experiments_come_first():
     assert set(values("dataset.target", "+experiment=own")) == {"a"}
     write("conf/optimizer/adam.yaml", "beta1: 0.25\n")
     assert one(optimizer="adam", lr=1)["optimizer.beta1"] == 0.25
+
+
+def test_another_applications_options_are_skipped():
+    write("conf/optimizer/adam.yaml", "_target_: torch.optim.Adam\nlr: 0.001\n")
+    assert values("optimizer.beta1", "optimizer=adam", "lr=1") == [0.9]
+
+
+def test_a_columns_name_is_no_interpolation(cli):
+    write("t.csv", "${oc.env:HOME},b\n1,2\n3,5\n4,4\n")
+    ran = cli("--data", "t.csv", "--target", "${oc.env:HOME}", "lr=0.01")
+    assert ran.results["dataset.target"][0] == "${oc.env:HOME}"
+
+
+def test_lists_from_python():
+    sizes = gdbench.sweep(dataset="synthetic", lr=0.1, **{"dataset.features": [2, 3]})
+    assert sizes.weights.map(len).tolist() == [3, 4]
+    frame = pd.DataFrame(np.arange(20.0).reshape(5, 4) ** 1.5)
+    assert len(one(dataset=frame, target=0, features=frame.columns[2:], lr=1e-6)["weights"]) == 3
 
 
 def test_two_experiments_keep_their_grids():

@@ -136,9 +136,7 @@ class _Answer:
             if can_look and (group is None or (only_own and len(self._groups) == 1))
             else None
         )
-        if tuned and (
-            group is None or tuned.pace.rank() < group.rates.pace(group.recommended or 0).rank()
-        ):
+        if tuned and tuned.beats(group.rates.pace(group.recommended or 0) if group else None):
             text.append(
                 f"Use {self._label(self._groups[0])} at lr={words.number(tuned.trial.lr)} instead: "
                 f"in a run beside this sweep it {result(tuned.row)}."

@@ -9,8 +9,10 @@ import numpy as np
 from gdbench import words
 from gdbench.advice.lab import Attempt, Finding, Lab, result
 from gdbench.kernels.layout import Array
+from gdbench.plan.request import Settings
 from gdbench.problems.design import Design
 from gdbench.problems.supervised import Supervised
+from gdbench.records import Outcome
 from gdbench.theory.curvature import sharpness, spectrum
 from gdbench.trials import Trial
 from gdbench.words import number
@@ -106,15 +108,16 @@ def _scale_and_offset(
     if ones and abs(shifted.mean) > _OFFSET * shifted.spread:
         shifted = largest if is_all_offset else shifted
         causes["offset"] = (
-            f"Offset: column {shifted.name} lies around {number(shifted.mean)} but varies by only "
-            f"{number(shifted.spread, 2)}, so its weight and the intercept pull against each other."
+            f"Offset: column {shifted.name} lies around {number(shifted.mean, 4)} but varies by "
+            f"only {number(shifted.spread, 2)}, so its weight and the intercept pull against each "
+            "other."
         )
     # Without an intercept, centring would change the model.
     if not causes or not ones:
         yield from (Finding(kind, text) for kind, text in causes.items())
         return
     before, after = lab.tune(trial), lab.tune(lab.vary(trial, {"scale": "standard"}))
-    if after and after.beats(before):
+    if after and after.beats(before.pace if before else None):
         remedy = f"Standardize: with scale=standard, {_gain(after, before)}."
         yield Finding(next(iter(causes)), " ".join([*causes.values(), remedy]))
 
@@ -144,7 +147,7 @@ def _collinear(
     plain, faster = (
         lab.tune(lab.vary(trial, {"optimizer": name, **scaled})) for name in ("gd", "momentum")
     )
-    if faster and faster.beats(plain):
+    if faster and faster.beats(plain.pace if plain else None):
         on = "on standardized columns, " * bool(scaled)
         text += f" Momentum does: {on}optimizer={_gain(faster, None)}"
         text += f", where gd {result(plain.row)}." if plain else "."
@@ -158,7 +161,7 @@ def _target_offset(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Find
         return
     changed = lab.vary(trial, {"init": (0.0,) * (problem.size - 1) + (mean,)})
     before, after = lab.tune(trial), lab.tune(changed)
-    if after and after.beats(before):
+    if after and after.beats(before.pace if before else None):
         yield Finding(
             "offset",
             f"Offset: the target lies around {number(mean)} but varies by only "
@@ -179,7 +182,11 @@ def _separable(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]
         "divergence."
     )
     l2 = float(f"{0.01 * problem.rows * problem.factor_for(problem.rows):.2g}")
-    after = lab.tune(lab.vary(trial, {"l2": l2}))
-    if after:
-        text += f" A penalty gives one: with l2={number(l2)}, {_gain(after, None)}."
+    penalty: Settings = {"l2": l2}
+    for changes in (penalty, penalty | {"scale": "standard"}):
+        after = lab.tune(lab.vary(trial, changes))
+        if after and after.row["outcome"] == Outcome.CONVERGED:
+            settings = " ".join(words.setting(*item) for item in changes.items())
+            text += f" A penalty gives one: with {settings}, {_gain(after, None)}."
+            break
     yield Finding("separable", text)

@@ -34,13 +34,13 @@ class Attempt(NamedTuple):
     row: Row
     pace: Pace
 
-    def beats(self, other: "Attempt | None") -> bool:
+    def beats(self, other: Pace | None) -> bool:
         """By enough to be worth a change."""
-        if other is None or self.pace.rank()[0] < other.pace.rank()[0]:
+        if other is None or math.isnan(other.level) > math.isnan(self.pace.level):
             return True
         if self.row["outcome"] == Outcome.CONVERGED:
-            return self.pace.steps < 0.7 * other.pace.steps
-        return self.pace.gap < 0.5 * other.pace.gap
+            return self.pace.level < other.level or self.pace.steps < 0.7 * other.steps
+        return self.pace.gap < 0.5 * other.gap
 
 
 def round_down(value: float, digits: int = 2) -> float:

@@ -100,7 +100,8 @@ def _late_burst(lab: Lab, failed: Results) -> Iterator[Finding]:
         )
         cosine = {"schedule": "cosine", "schedule.name": "cosine"}
         remedies = [{"optimizer": "amsgrad"}, *[cosine] * trial.setup.schedule.is_constant]
-        yield Finding("late_burst", "; ".join([cause, *_cures(lab, trial, remedies)]) + ".")
+        if cures := _cures(lab, trial, remedies):
+            yield Finding("late_burst", "; ".join([cause, *cures]) + ".")
         return
 
 

@@ -20,7 +20,9 @@ from gdbench.trials import Trial
 _PATIENT_STEPS = 5000
 _NEIGHBOURS = (0.8, 0.9, 0.95, 1.05, 1.1)
 _NEAR_FASTEST = (0.5, 0.65, 0.8, 1.25, 1.6)
-_ROUNDS, _FARTHEST = 5, 1e6
+_ROUNDS = 5
+# How far beyond the grid an edge is looked for.
+_FARTHEST = 1e4
 
 Edges = dict[str, dict[str, Any]]
 
@@ -99,7 +101,7 @@ def _find_edges(session: Session, summary: Summary) -> tuple[Edges, list[Trial]]
             "highest": max(found) if has_edge and max(found) > 1.005 * min(found) else None,
             "stable_up_to": lowest.low,
         }
-        ends = [rate for rate in (lowest.low, lowest.high) if 0 < rate < math.inf and lowest.low]
+        ends = (lowest.low, lowest.high) if has_edge else ()
         beside += [b.trial.setup.trial(rate, b.trial.iterations) for b in own for rate in ends]
     return edges, beside
 

@@ -99,7 +99,7 @@ def request_of(
     if flags.get("data"):
         files = {os.path.realpath(name): Path(name) for name in flags["data"]}
         request.axes["dataset"] = [*request.axes.get("dataset", ()), *files.values()]
-    request.axes |= {
-        f"dataset.{key}": [flags[key]] for key in READING if flags.get(key) is not None
-    }
+    for key in READING:
+        if flags.get(key) is not None:
+            request.read_with(key, flags[key])
     return request

@@ -19,7 +19,7 @@ _PLAIN = (str, int, float, bool, list, tuple, type(None))
 def is_template(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(is_template, value))
-    return isinstance(value, str) and "${" in value
+    return type(value) is str and "${" in value
 
 
 def mentioned(key: str, values: Iterable[Any]) -> set[str]:

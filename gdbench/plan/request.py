@@ -39,6 +39,10 @@ _LISTS = ("init", "model.hidden", "optimizer.betas", "optimizer.ns_coefficients"
 Settings = dict[str, Any]
 
 
+class Literal(str):
+    """A name out of a user's table, in which `${` is no interpolation."""
+
+
 @dataclass(frozen=True)
 class Spaced:
     """An axis whose values are computed on demand, so that a huge one is refused unexpanded."""
@@ -74,14 +78,25 @@ class Request:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Request":
-        renamed = {"tracking": "tracking.uri"} | {key: f"dataset.{key}" for key in READING}
-        given = {renamed.get(key, key): value for key, value in keywords.items()}
-        hydra = [f"{key}={given.pop(key)}" for key in list(given) if key.startswith("hydra")]
-        request = cls({key: _as_axis(key, value) for key, value in given.items()}, hydra)
+        request = cls()
+        for key, value in keywords.items():
+            if key.startswith("hydra"):
+                request.hydra.append(f"{key}={value}")
+            elif key in READING:
+                request.read_with(key, value)
+            else:
+                request.axes["tracking.uri" if key == "tracking" else key] = _as_axis(key, value)
         for key, axis in request.axes.items():
             if not length(axis):
                 raise InputError(f"{key} has no values.")
         return request
+
+    def read_with(self, option: str, value: Any) -> None:
+        def literal(item: Any) -> Any:
+            return Literal(item) if isinstance(item, str) else item
+
+        is_list = hasattr(value, "__iter__") and not isinstance(value, str)
+        self.axes[f"dataset.{option}"] = [list(map(literal, value)) if is_list else literal(value)]
 
 
 def _as_axis(key: str, value: Any) -> Sequence[Any]:
@@ -97,5 +112,4 @@ def _as_axis(key: str, value: Any) -> Sequence[Any]:
     one_list = key in _LISTS and all(
         not isinstance(v, str) and not hasattr(v, "__len__") for v in value
     )
-    is_names = key in ("dataset.features", "dataset.drop", "dataset.categorical", "dataset.missing")
-    return [value] if one_list or is_names else value
+    return [value] if one_list else value

@@ -67,9 +67,9 @@ def _nothing(value: Any) -> None:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, str | int | os.PathLike) or value == "":
+    if not isinstance(value, str | numbers.Integral | os.PathLike) or value == "":
         raise ValueError
-    return str(value)
+    return value if isinstance(value, str) else str(value)
 
 
 NUMBER = _number("a finite number", lambda _: True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath
@@ -58,15 +59,28 @@ class RulesAndExperiments(ConfigSource):
         return sorted(_experiments()) if config_path == "experiment" else catalog.names()
 
 
+class UsersOptions(FileConfigSource):
+    """conf/ may be another Hydra application's, so options that build a class are skipped."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "gdbench-user"
+
+    def is_config(self, config_path: str) -> bool:
+        file = Path(self.path) / f"{config_path.removesuffix('.yaml')}.yaml"
+        return file.is_file() and b"_target_" not in file.read_bytes()
+
+
 def search_path(config_dir: Path | None) -> ConfigSearchPath:
     if config_dir and not config_dir.is_dir():
         raise InputError(f"There is no folder {config_dir}.")
     path = create_config_search_path(str(HOME / "conf"))
-    SourcesRegistry.instance().register(RulesAndExperiments)
+    for kind in (RulesAndExperiments, UsersOptions):
+        SourcesRegistry.instance().register(kind)
     path.prepend("gdbench", "gdbench://", anchor=None)
     for folder in (Path("conf"), config_dir):
         if folder and folder.is_dir():
-            path.prepend("user", f"file://{folder.absolute()}")
+            path.prepend("user", f"gdbench-user://{folder.absolute()}")
     return path
 
 

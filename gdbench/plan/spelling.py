@@ -21,10 +21,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range) and all(
         isinstance(v, str | int | float) for v in value
     ):
-        return list(value)
-    if isinstance(value, str | int | float | None):
-        return value
-    return str(value) if isinstance(value, os.PathLike) else "..."
+        return list(map(plain, value))
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if isinstance(value, float):
+        return float(value)
+    return value if isinstance(value, int | None) else "..."
 
 
 def _override(value: Any) -> str:

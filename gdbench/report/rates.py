@@ -22,12 +22,6 @@ class Pace(NamedTuple):
     steps: float
     gap: float
 
-    def rank(self, cost_of_a_step: float = 1) -> tuple[float, float, float]:
-        """Lower is better."""
-        reached = not math.isnan(self.level)
-        cost = self.steps * cost_of_a_step if reached else math.inf
-        return self.level if reached else math.inf, cost, self.gap
-
 
 @dataclass(frozen=True)
 class Rates:

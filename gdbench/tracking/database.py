@@ -21,7 +21,9 @@ class Database:
         self._connection: Any
         if address.file:
             uri = f"{address.file.as_uri()}?mode=rw"
-            self._connection = sqlite3.connect(uri, LOCK_SECONDS, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(
+                uri, timeout=LOCK_SECONDS, isolation_level=None, uri=True
+            )
             # Room for a whole transaction, which then keeps readers out only while it commits.
             self.query("PRAGMA cache_size = -131072")
             return
