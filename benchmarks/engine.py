@@ -70,7 +70,7 @@ def dataset(model, data):
 def batches(rows, size, steps):
     """The rows that gdbench draws, so that both sides compute the same thing."""
     sampler, draw = loop.new_sampler(rows, size, 0), loop.draw_kernel()
-    return np.array([sampler[-1][: draw(*sampler, True)].copy() for _ in range(steps)])
+    return np.array([sampler[-1][: draw(sampler, True)].copy() for _ in range(steps)])
 
 
 def compare(work, optimizer):

@@ -10,14 +10,18 @@ from numba import types
 from gdbench.kernels.elementary import smaller
 from gdbench.kernels.jit import Kernel, array, compiled, entry_point, helper
 from gdbench.kernels.layout import LANES, Array
-from gdbench.kernels.memory import load, store
+from gdbench.kernels.memory import load, prefetch, store
 from gdbench.kernels.pack import double, like, sqrt, sum_lanes
 from gdbench.models.kernel import model_signature
 from gdbench.models.spec import LOSS_SUM
 from gdbench.optimizers.compiled import CLIP, rule_signature
 
-# The sampler's state: its random stream, and how far it is through the epoch.
-STREAM, POSITION = range(2)
+# The sampler's state: its random stream, its place in the shuffle, and the rows handed out.
+STREAM, SHUFFLED, TAKEN = range(3)
+# Rows are chosen this far ahead of their use, so that memory has time to deliver them.
+_AHEAD, _CACHED_NUMBERS = 16, 2**15
+# The rows' order, that state, the rows chosen ahead, and the current batch.
+Sampler = tuple[Array, Array, Array, Array]
 
 
 @helper
@@ -30,34 +34,57 @@ def _random_below(cursor: Array, bound: int) -> Any:
     return np.int64(((z >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
 
 
-def _draw(order: Array, cursor: Array, chosen: Array, replace: bool) -> int:
-    """Put the next batch's rows in `chosen` and return their count. Shuffles as it goes."""
+@helper
+def _next_row(order: Array, cursor: Array, replace: bool) -> Any:
+    """Shuffles as it goes."""
     rows = len(order)
     if replace:
-        for i in range(len(chosen)):
-            chosen[i] = _random_below(cursor, rows)
-        return len(chosen)
-    start = int(np.int64(cursor[POSITION]))
-    stop = min(start + len(chosen), rows)
-    for i in range(start, stop):
-        other = i + _random_below(cursor, rows - i)
-        order[i], order[other] = order[other], order[i]
-        chosen[i - start] = order[i]
-    cursor[POSITION] = stop if stop < rows else 0
-    return stop - start
+        return _random_below(cursor, rows)
+    place = cursor[SHUFFLED]
+    other = place + np.uint64(_random_below(cursor, rows - np.int64(place)))
+    order[place], order[other] = order[other], order[place]
+    cursor[SHUFFLED] = np.int64(place) + 1 if np.int64(place) + 1 < rows else 0
+    return order[place]
+
+
+def _draw(sampler: Sampler, replace: bool) -> int:
+    """Put the next batch's rows in `chosen` and return their count."""
+    order, cursor, ahead, chosen = sampler
+    taken, count = int(np.int64(cursor[TAKEN])), len(chosen)
+    if not replace and count > 1:
+        count = min(count, len(order) - taken % len(order))
+    for i in range(-_AHEAD if taken == 0 else 0, count):
+        slot = (taken + i) & (_AHEAD - 1)
+        chosen[max(i, 0)] = ahead[slot]
+        ahead[slot] = _next_row(order, cursor, replace)
+    cursor[TAKEN] = taken + count
+    return count
 
 
 _draw_inline = helper(_draw)
+_INDICES = array("int64", 1)
+_SAMPLER = types.Tuple([_INDICES, array("uint64", 1), _INDICES, _INDICES])
 
 
-def new_sampler(rows: int, batch: int, seed: int) -> tuple[Array, Array, Array]:
+def new_sampler(rows: int, batch: int, seed: int) -> Sampler:
     stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-    return np.arange(rows), np.array([stream, 0], np.uint64), np.empty(batch, np.int64)
+    cursor = np.array([stream, 0, 0], np.uint64)
+    return np.arange(rows), cursor, np.zeros(_AHEAD, np.int64), np.empty(batch, np.int64)
 
 
 def draw_kernel() -> Kernel:
-    indices = array("int64", 1)
-    return compiled(_draw, types.int64(indices, array("uint64", 1), indices, types.boolean))
+    return compiled(_draw, types.int64(_SAMPLER, types.boolean))
+
+
+@helper
+def _ask_memory(x: Array, y: Array, sampler: Sampler, count: int) -> None:
+    """For the rows that the last draw chose ahead."""
+    _, cursor, ahead, _ = sampler
+    for back in range(min(count, _AHEAD)):
+        row = ahead[(np.int64(cursor[TAKEN]) - 1 - back) & (_AHEAD - 1)]
+        prefetch(y, row, 0)
+        for column in range(0, min(x.shape[1], 64) + 7, 8):
+            prefetch(x, row, column)
 
 
 @helper
@@ -118,7 +145,7 @@ def _advance(
     rule: Kernel,
     data: tuple[Array, Array, Array, Array, Array],
     problem: tuple[Array, Array, float, float],
-    sampler: tuple[Array, Array, Array],
+    sampler: Sampler,
     replace: bool,
     clipped: bool,
     state: tuple[Array, Array, Array, Array, Array],
@@ -137,7 +164,7 @@ def _advance(
     """
     x, y, batch_x, batch_y, scratch = data
     description, penalty, usual_scale, short_scale = problem
-    order, cursor, chosen = sampler
+    chosen = sampler[3]
     vectors, point, gradient, numbers, totals = state
     packs, size, _ = gradient.shape
     rows, scale, taken = len(batch_x), usual_scale, 0
@@ -147,7 +174,9 @@ def _advance(
                 _clip(gradient, numbers)
             rule(vectors, gradient, numbers, float(step), factors[step - first])
         if len(chosen):
-            count = _draw_inline(order, cursor, chosen, replace)
+            count = _draw_inline(sampler, replace)
+            if x.size > _CACHED_NUMBERS:
+                _ask_memory(x, y, sampler, count)
             rows = _gather(x, y, chosen, count, batch_x, batch_y)
             scale = usual_scale if count == len(chosen) else short_scale
         model(batch_x, batch_y, rows, point, gradient, totals, scratch, description, scale)
@@ -171,7 +200,7 @@ def advance_kernel(dtype: str) -> Callable[..., Any]:
         types.FunctionType(rule_signature(dtype)),
         types.UniTuple(grid, 5),
         types.Tuple([indices, vector, number, number]),
-        types.Tuple([indices, array("uint64", 1), indices]),
+        _SAMPLER,
         types.boolean,
         types.boolean,
         types.Tuple([grid, grid, grid, doubles, doubles]),

@@ -28,7 +28,7 @@ class StepWalker(Walker):
     def _next_rows(self) -> Array | None:
         if self._draw is None:
             return None
-        return self._sampler[-1][: self._draw(*self._sampler, self.setup.replace)]
+        return self._sampler[-1][: self._draw(self._sampler, self.setup.replace)]
 
     def _check_weights(self) -> Array:
         weights = self._learner.weights()

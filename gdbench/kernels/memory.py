@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -53,6 +54,21 @@ def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Typed:
         return context.get_dummy_value()
 
     return types.none(array, types.intp, types.intp, PackType(array.dtype)), emit
+
+
+@primitive
+def prefetch(_: Any, array: Any, row: Any, column: Any) -> Typed:
+    """A hint, which is harmless past the array's end."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = Grid(context, builder, array, args[0]).address(args[1], args[2])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), *for_reading_data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, types.intp), emit
 
 
 def _view(array: Any, arguments: int, geometry: Callable[..., Any]) -> Typed:

@@ -61,7 +61,7 @@ def sharpness(problem: Problem) -> float:
     """
     if isinstance(problem, Custom):
         start = np.random.default_rng(0).standard_normal(problem.size)
-        return largest_eigenvalue(problem.hessian_product(), start, 1e-3, most_steps=20)
+        return largest_eigenvalue(problem.hessian_product(), start, 3e-3, most_steps=12)
     assert isinstance(problem, Supervised)
     x, scale, ridge = _first_layer(problem)
     if x.shape[1] <= _MOST_DENSE:
