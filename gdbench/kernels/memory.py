@@ -1,7 +1,7 @@
 """Packs in arrays of shape (rows, columns, LANES), and views of them. No index is checked."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -12,22 +12,35 @@ from gdbench.kernels.layout import LANES, Array
 from gdbench.kernels.pack import Pack, PackType, Typed, like, primitive
 
 
-class Grid:
+class Grid(NamedTuple):
     """The parts of such an array, while code is being emitted."""
 
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        self.builder = builder
-        self.array = context.make_array(kind)(context, builder, value)
-        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
-        self.strides = cgutils.unpack_tuple(builder, self.array.strides)
-        self.vector = context.get_value_type(PackType(kind.dtype))
-        self.itemsize = context.get_abi_sizeof(self.vector.element)
+    builder: Any
+    data: Any
+    shape: Sequence[Any]
+    strides: Sequence[Any]
+
+    @classmethod
+    def of(cls, context: Any, builder: Any, kind: Any, value: Any) -> "Grid":
+        array = context.make_array(kind)(context, builder, value)
+        shape, strides = (
+            cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides)
+        )
+        return cls(builder, array.data, shape, strides)
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(self.data.type.pointee, LANES)
+
+    @property
+    def itemsize(self) -> int:
+        return 8 if self.data.type.pointee == ir.DoubleType() else 4
 
     def address(self, row: Any, column: Any) -> Any:
         build = self.builder
         offset = build.add(build.mul(row, self.strides[0]), build.mul(column, self.strides[1]))
-        start = build.bitcast(self.array.data, cgutils.voidptr_t)
-        return build.bitcast(build.gep(start, [offset]), self.array.data.type)
+        start = build.bitcast(self.data, cgutils.voidptr_t)
+        return build.bitcast(build.gep(start, [offset]), self.data.type)
 
     def _pack_address(self, row: Any, column: Any) -> Any:
         return self.builder.bitcast(self.address(row, column), self.vector.as_pointer())
@@ -42,7 +55,7 @@ class Grid:
 @primitive
 def load(_: Any, array: Any, row: Any, column: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return Grid(context, builder, array, args[0]).load(args[1], args[2])
+        return Grid.of(context, builder, array, args[0]).load(args[1], args[2])
 
     return PackType(array.dtype)(array, types.intp, types.intp), emit
 
@@ -50,7 +63,7 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Typed:
 @primitive
 def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        Grid(context, builder, array, args[0]).store(*args[1:])
+        Grid.of(context, builder, array, args[0]).store(*args[1:])
         return context.get_dummy_value()
 
     return types.none(array, types.intp, types.intp, PackType(array.dtype)), emit
@@ -61,7 +74,7 @@ def prefetch(_: Any, array: Any, row: Any, column: Any) -> Typed:
     """A hint, which is harmless past the array's end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = Grid(context, builder, array, args[0]).address(args[1], args[2])
+        address = Grid.of(context, builder, array, args[0]).address(args[1], args[2])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for_reading_data = map(cgutils.int32_t, (0, 3, 1))
@@ -76,7 +89,7 @@ def _view(array: Any, arguments: int, geometry: Callable[..., Any]) -> Typed:
     kind = types.Array(array.dtype, 3, "A")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source = Grid(context, builder, array, args[0])
+        source = Grid.of(context, builder, array, args[0])
         data, shape, strides = geometry(source, *args[1:])
         view = context.make_array(kind)(context, builder)
         context.populate_array(
@@ -84,7 +97,7 @@ def _view(array: Any, arguments: int, geometry: Callable[..., Any]) -> Typed:
             data=data,
             shape=[*shape, source.shape[2]],
             strides=[*strides, source.strides[2]],
-            itemsize=source.array.itemsize,
+            itemsize=cgutils.intp_t(source.itemsize),
             meminfo=None,
         )
         return view._getvalue()
@@ -100,7 +113,7 @@ def window(_: Any, array: Any, row: Any, column: Any, rows: Any, columns: Any) -
 
 @primitive
 def transposed(_: Any, array: Any) -> Typed:
-    return _view(array, 0, lambda grid: (grid.array.data, grid.shape[1::-1], grid.strides[1::-1]))
+    return _view(array, 0, lambda grid: (grid.data, grid.shape[1::-1], grid.strides[1::-1]))
 
 
 @primitive

@@ -8,7 +8,7 @@ every entry is one chain of fused multiply-adds in index order.
 import functools
 from typing import Any
 
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
@@ -62,35 +62,58 @@ def _emit_tile(
         c.store(rows[i], columns[j], builder.load(total))
 
 
-def _emit_product(
-    builder: Any, a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles
-) -> None:
+def _strip_function(module: Any, pointer: Any, height: int, width: int, own: bool) -> Any:
+    """Covers some columns of the result with tiles of one shape.
+
+    Inlined, the set-up of every shape would be hoisted to the kernel's start, and cost a small
+    problem more than its arithmetic.
+    """
     index = cgutils.intp_t
-    last_row = builder.sub(c.shape[0], index(1))
+    kind = ir.FunctionType(
+        ir.VoidType(), [pointer, index, index] * 3 + [index] * 4 + [ir.IntType(1)]
+    )
+    name = f"gdbench.strip.{pointer.pointee}.{height}.{width}.{own}"
+    function = cgutils.get_or_insert_function(module, kind, name)
+    if function.blocks:
+        return function
+    function.linkage = "linkonce_odr"
+    function.attributes.add("noinline")
+    builder, args = ir.IRBuilder(function.append_basic_block()), function.args
+    rows, depth, first, stop, add = args[9:]
+    a, b, c = (Grid(builder, args[i], (rows, depth), args[i + 1 : i + 3]) for i in (0, 3, 6))
+    last_row = builder.sub(rows, index(1))
+    with (
+        cgutils.for_range_slice(builder, first, stop, index(width)) as (column, _),
+        cgutils.for_range_slice(builder, index(0), rows, index(height)) as (row, _),
+    ):
+        below = [builder.add(row, index(i)) for i in range(1, height)]
+        # A tile that overhangs computes the last row again, which needs no second code path.
+        below = [builder.select(builder.icmp_signed("<", r, last_row), r, last_row) for r in below]
+        columns = [builder.add(column, index(j)) for j in range(width)]
+        _emit_tile(builder, a, b, c, [row, *below], columns, add, own)
+    builder.ret_void()
+    return function
+
+
+def _emit_product(a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles) -> None:
+    builder, index = c.builder, cgutils.intp_t
+    grids = [part for grid in (a, b, c) for part in (grid.data, *grid.strides[:2])]
     done = index(0)
     for height, width in tiles:
-        stop = builder.sub(c.shape[1], builder.srem(builder.sub(c.shape[1], done), index(width)))
-        with (
-            cgutils.for_range_slice(builder, done, stop, index(width)) as (column, _),
-            cgutils.for_range_slice(builder, index(0), c.shape[0], index(height)) as (row, _),
-        ):
-            rows = [builder.add(row, index(i)) for i in range(height)]
-            # A tile that overhangs computes the last row again, which needs no second code path.
-            rows = [
-                builder.select(builder.icmp_signed("<", r, last_row), r, last_row) for r in rows
-            ]
-            columns = [builder.add(column, index(j)) for j in range(width)]
-            _emit_tile(builder, a, b, c, rows, columns, add, own)
+        stop = builder.sub(c.shape[1], builder.urem(builder.sub(c.shape[1], done), index(width)))
+        strip = _strip_function(builder.module, c.data.type, height, width, own)
+        with builder.if_then(builder.icmp_signed("<", done, stop)):
+            builder.call(strip, [*grids, c.shape[0], a.shape[1], done, stop, add])
         done = stop
 
 
 @primitive
 def _product(_: Any, a: Any, b: Any, c: Any, add: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right, out = (Grid(context, builder, k, args[i]) for i, k in enumerate((a, b, c)))
+        left, right, out = (Grid.of(context, builder, k, args[i]) for i, k in enumerate((a, b, c)))
         shared = builder.icmp_signed("==", left.shape[2], cgutils.intp_t(1))
         few = builder.icmp_signed("<=", out.shape[0], cgutils.intp_t(_FEW_ROWS))
-        emit_with = functools.partial(_emit_product, builder, left, right, out, args[3])
+        emit_with = functools.partial(_emit_product, left, right, out, args[3])
         with builder.if_else(shared) as (if_shared, if_own):
             with if_own:
                 emit_with(True, _OWN_TILES)
