@@ -17,7 +17,6 @@ from gdbench.plan.outline import Outline, advice_outline, outline
 from gdbench.plan.request import Request
 from gdbench.report import table
 from gdbench.session.live import Session
-from gdbench.trials import Trial
 
 if TYPE_CHECKING:
     from gdbench.report.digest import Digest
@@ -74,70 +73,63 @@ def advise(**settings: Any) -> Advice:
 
 
 def run(
-    plan: Outline, searching: bool = False, show: Callable[["Digest", Path], None] | None = None
+    plan: Outline, searching: bool = False, show: Callable[["Digest", Path], None] = lambda *_: None
 ) -> "Digest":
-    """`show` is the command line's: it records by default, and is told before a store's error."""
+    """A command records and saves without being asked to.
+
+    `show` is called once the files are written, even if the store has failed.
+    """
     from gdbench.session import folder, saving
     from gdbench.tracking.address import Address
     from gdbench.tracking.connect import Connection
     from gdbench.tracking.recorder import Recorder
 
     options, name = plan.options, folder.new_name()
-    is_recorded = bool(show or options["tracking.uri"])
-    address = (
-        Address.of(options["tracking.uri"], options["tracking.experiment"]) if is_recorded else None
-    )
-    keeps_files = bool(show or options["out"] or plan.launching)
+    is_command = plan.request.words is not None
+    keeps_files = bool(is_command or options["out"] or plan.launching)
     out = folder.choose(options["out"], name) if keeps_files else Path("outputs") / name
-    plans = planner.Planner(plan)
-    trials = plans.trials()
     with contextlib.ExitStack() as stack:
-        recorder = (
-            Recorder(stack.enter_context(Connection(address)), name, options["rerun"])
-            if address
-            else None
-        )
-        session = Session(plans, recorder, out)
-        digest = _conclude(session, trials, searching, name, address)
-        if not (keeps_files or recorder):
-            return digest
-        # Files that were not asked for are kept only if the store fails.
-        place = out if keeps_files else Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        try:
-            saving.save(digest, place, recorder)
-        except StoreError:
-            if not keeps_files:
+        recorder = None
+        if is_command or options["tracking.uri"]:
+            address = Address.of(options["tracking.uri"], options["tracking.experiment"])
+            recorder = Recorder(stack.enter_context(Connection(address)), name, options["rerun"])
+        digest = _conclude(Session(planner.Planner(plan), recorder, out), searching, name)
+        if keeps_files:
+            try:
                 saving.save(digest, out, recorder)
-            raise
-        finally:
-            if show and (out / "sweep.json").exists():
+            except StoreError:
                 show(digest, out)
+                raise
+            show(digest, out)
+        elif recorder:
+            try:
+                saving.save(
+                    digest, Path(stack.enter_context(tempfile.TemporaryDirectory())), recorder
+                )
+            except StoreError:  # Files that were not asked for are kept if nothing else is.
+                saving.save(digest, out, recorder)
     return digest
 
 
-def _conclude(
-    session: Session, trials: list[Trial], searching: bool, name: str, address: Any
-) -> "Digest":
+def _conclude(session: Session, searching: bool, name: str) -> "Digest":
     from gdbench.advice import answers, pictures, search
     from gdbench.advice.lab import Lab
     from gdbench.report.digest import Digest
     from gdbench.report.summary import Summary
     from gdbench.session import record
 
+    trials = session.planner.trials()
     given = {lr for grid in session.planner.outline.grids for lr in grid.axes["lr"]}
     asked = {trial for trial in trials if trial.lr in given}
-    if searching:
-        with machine.serial_blas(), np.errstate(all="ignore"):
-            setups = dict.fromkeys((trial.setup, trial.iterations) for trial in trials)
-            trials += [s.trial(lr, budget) for s, budget in setups for lr in planner.rates(s)]
-    session.include(trials)
-    with machine.serial_blas(), np.errstate(all="ignore"):
-        edges = search.search(session) if searching else {}
-        summary = Summary(table.from_rows(session.rows), edges)
-        facts = record.describe(session, summary, name, address, "advise" if searching else "sweep")
-        facts |= {
-            "edges": edges,
-            "answers": answers.answers(Lab(session), summary, asked),
-            "pictures": pictures.pictures(session, summary),
-        }
+    with np.errstate(all="ignore"):
+        session.include([*trials, *search.grids(trials)] if searching else trials)
+        with machine.serial_blas():
+            edges = search.search(session) if searching else {}
+            summary = Summary(table.from_rows(session.rows), edges)
+            facts = record.describe(session, summary, name, "advise" if searching else "sweep")
+            facts |= {
+                "edges": edges,
+                "answers": answers.answers(Lab(session), summary, asked),
+                "pictures": pictures.pictures(session, summary),
+            }
     return Digest(summary, facts)

@@ -1,12 +1,13 @@
 """Finds each group's edge with real runs, and tries the rates around the one to recommend."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gdbench.advice.lab import QUICK_WORK, round_down, step_work
+from gdbench.plan import planner
 from gdbench.problems.supervised import Supervised
 from gdbench.records import STABLE_OUTCOMES
 from gdbench.report import table
@@ -118,6 +119,12 @@ def _refinements(session: Session, summary: Summary, group: Group, first: bool) 
         wanted += [float(f"{share * rates.lr[group.recommended]:.3g}") for share in _NEIGHBOURS]
     seeds = {session.trials[row].setup: session.trials[row].iterations for row in group.rows}
     return (setup.trial(rate, budget) for setup, budget in seeds.items() for rate in wanted)
+
+
+def grids(trials: Iterable[Trial]) -> list[Trial]:
+    """Where a search starts: `lr=auto` for each setup and budget, whatever rates were given."""
+    setups = dict.fromkeys((trial.setup, trial.iterations) for trial in trials)
+    return [setup.trial(lr, budget) for setup, budget in setups for lr in planner.rates(setup)]
 
 
 def search(session: Session) -> Edges:

@@ -19,6 +19,7 @@ from gdbench.records import (
 
 _LEADING = ("dataset", "model", "optimizer", "lr", "iterations", "outcome", "stable")
 _TEXT = ("outcome", "trial_id", "problem_id", "run_id", *TEXT_COLUMNS)
+_CSV_ROWS = 5000
 # A spreadsheet runs a cell that starts so as a formula.
 _FORMULA = r"[=+\-@\t\r]"
 
@@ -76,6 +77,12 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for start in range(0, len(table), _CSV_ROWS):
+            _flat(table.iloc[start : start + _CSV_ROWS]).to_csv(file, index=False, header=not start)
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
     flat = table.drop(columns=list(CURVE_COLUMNS), errors="ignore")
     for key in flat.columns[flat.dtypes == "str"]:
         formulas = flat[key].str.match(_FORMULA).fillna(False)
@@ -83,4 +90,4 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
             flat[key] = flat[key].mask(formulas, "'" + flat[key])
     if "weights" in flat:
         flat["weights"] = [str(weights.tolist()) for weights in flat["weights"]]
-    flat.to_csv(path, index=False)
+    return flat

@@ -23,7 +23,7 @@ class Session:
     """`rows[i]` is the row of `trials[i]`."""
 
     def __init__(self, planner: Planner, recorder: "Recorder | None", out: Path | None) -> None:
-        self.planner, self._recorder, self._out = planner, recorder, out
+        self.planner, self.recorder, self._out = planner, recorder, out
         self.trials: list[Trial] = []
         self.rows: list[Row] = []
         self._included: set[Trial] = set()
@@ -34,15 +34,15 @@ class Session:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self._included]
         self._included.update(new)
         by_id = {trial.id: trial for trial in reversed(new)}
-        if self._recorder and new:
+        if self.recorder and new:
             problems = {t.id: t.setup.problem.digest for t in new if t.id not in self._measured}
-            self._measured |= self._recorder.reusable(problems)
+            self._measured |= self.recorder.reusable(problems)
         rows: dict[str, Row] = {}
         for finished in self._measure(new, self.planner.outline.launching):
             found = {key: by_id[key].row(self._measured[key]) for key in finished}
             rows |= found
-            if self._recorder:
-                self._recorder.add(found.values())
+            if self.recorder:
+                self.recorder.add(found.values())
         self.trials += new
         self.rows += [rows[t.id] if by_id[t.id] is t else t.row(self._measured[t.id]) for t in new]
         return len(new)

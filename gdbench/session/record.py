@@ -13,7 +13,7 @@ from gdbench.problems.supervised import Supervised
 from gdbench.records import FORMAT_VERSION
 from gdbench.report.summary import Summary
 from gdbench.session.live import Session
-from gdbench.tracking.address import Address, redact
+from gdbench.tracking.address import redact
 
 _LIBRARIES = ("gdbench", "numpy", "numba", "pandas", "hydra-core", "mlflow")
 _PROBLEM_SETTINGS = (
@@ -38,9 +38,7 @@ def problems_of(summary: Summary) -> dict[str, list[int]]:
     return found
 
 
-def describe(
-    session: Session, summary: Summary, name: str, address: Address | None, function: str
-) -> dict[str, Any]:
+def describe(session: Session, summary: Summary, name: str, function: str) -> dict[str, Any]:
     outline = session.planner.outline
     return {
         "format_version": FORMAT_VERSION,
@@ -49,7 +47,7 @@ def describe(
         "question": outline.options["question"],
         "trials": len(session.rows),
         "rerun": outline.options["rerun"],
-        "store": address.shown if address else None,
+        "store": session.recorder.connection.address.shown if session.recorder else None,
         "experiment": outline.options["tracking.experiment"],
         "upload_rows": outline.options["tracking.upload_rows"],
         "versions": {"python": platform.python_version(), **dict(_versions())},
