@@ -108,6 +108,10 @@ def test_a_batch_too_small_for_the_momentum():
     assert "with batch_size=16" in kinds(advice)["small_batch"]
 
 
+def test_a_loss_that_overflows_before_any_step(cli):
+    assert "No rate is to blame" in cli("dataset.x_scale=1e20", "dtype=float32", "lr=1").text
+
+
 def test_late_bursts():
     advice = gdbench.advise(dataset="noisy_line", optimizer="adam", lr=0.1, iterations=30_000)
     assert "with optimizer=amsgrad the same rate converges" in kinds(advice)["late_burst"]

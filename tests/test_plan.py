@@ -158,6 +158,8 @@ def test_the_command_line_overrides_an_experiment():
         ("--target y", "--data"),
         ("--dta x", "unrecognized"),
         ("advice", "advise"),
+        ("hydra.launcher.n_jobs=2", "n_jobs"),
+        ("dataset.x_scale=1e50 dtype=float32", "float32's range"),
         ("hydra/launcher=ray", "not installed"),
         ("tracking.uri=mlflow.db", "sqlite:///"),
         ("optimizer=sgd seed=range(1e6) lr=logspace(1e-3,1,1e9)", "1,000,000,000,000,000 trials"),

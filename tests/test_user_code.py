@@ -201,3 +201,24 @@ def test_a_torch_class_with_its_own_keys():
         **{"optimizer.beta1": 0.5, "optimizer.beta2": 0.9},
     )
     np.testing.assert_allclose(theirs["weights"], ours["weights"], rtol=1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["momentum", "adam", "minibatch", "prodigy", "schedule_free"])
+def test_a_module_on_a_gpu(name):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    settings = {
+        "optimizer": name,
+        "lr": [0.02, 1e9],
+        "iterations": 60,
+        "init": "zeros",
+        "clip": [None, 1],
+    }
+    problem = linear_module()
+    cpu, gpu = (gdbench.sweep(problem=problem, device=d, **settings) for d in ("cpu", "cuda"))
+    assert gpu.outcome.tolist() == cpu.outcome.tolist() and gpu.device[0] == "cuda"
+    np.testing.assert_allclose(gpu.weights[0], cpu.weights[0], rtol=1e-7)
+    assert gpu.lr_guide[0] == pytest.approx(cpu.lr_guide[0])

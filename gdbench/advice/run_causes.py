@@ -22,7 +22,7 @@ def run_causes(lab: Lab, results: Results, noticed: Results) -> Iterator[Finding
     """`noticed` are the trials that the user asked about, and the recommended one."""
     failed = [(trial, row) for trial, row in results if not row["stable"]]
     if isinstance(results[0][0].setup.problem, Supervised):
-        for find in (_zero_over_zero, _summed_loss, _small_batch, _late_burst):
+        for find in (_overflow_at_start, _zero_over_zero, _summed_loss, _small_batch, _late_burst):
             yield from find(lab, failed)
         yield from _deceptively_flat(lab, noticed)
     yield from _transient([*noticed, *failed])
@@ -40,6 +40,15 @@ def _cures(lab: Lab, trial: Trial, remedies: list[Settings]) -> list[str]:
 
 def _name(trial: Trial) -> str:
     return f"{trial.setup.columns['optimizer']} at lr={number(trial.lr)}"
+
+
+def _overflow_at_start(lab: Lab, failed: Results) -> Iterator[Finding]:
+    for trial, row in failed:
+        if row["non_finite_step"] == 0:
+            cause = f"No rate is to blame: the loss overflows {trial.setup.dtype} before any step"
+            cures = _cures(lab, trial, [{"dtype": "float64"}, {"init": "zeros"}])
+            yield Finding("overflow_at_start", "; ".join([cause, *cures]) + ".")
+            return
 
 
 def _zero_over_zero(lab: Lab, failed: Results) -> Iterator[Finding]:

@@ -66,17 +66,20 @@ def encode(table: Table, reading: Reading, source: str) -> Dataset:
     dataset = Dataset(
         x, y, names, table.names[target], classes, first_levels, lines, tuple(notes), source
     )
-    return checked(dataset)
+    return _checked(dataset)
 
 
-def checked(dataset: Dataset) -> Dataset:
+def _checked(dataset: Dataset) -> Dataset:
     if len(dataset.y) < 2:
         raise InputError(f"It has {words.count(len(dataset.y), 'usable row')}, and needs two.")
-    for values, names in ((dataset.x, dataset.features), (dataset.y[:, None], [dataset.target])):
-        if max(values.max(), -values.min()) > LARGEST:
-            name = names[int(abs(values).max(axis=0).argmax())]
+    sizes = np.append(
+        np.maximum(dataset.x.max(axis=0), -dataset.x.min(axis=0)), abs(dataset.y).max()
+    )
+    for name, size in zip((*dataset.features, dataset.target), sizes.tolist(), strict=True):
+        if size and not 1 / LARGEST < size < LARGEST:
             raise InputError(
-                f"The column {name} has values past {LARGEST:g}, whose squares overflow."
+                f"The column {name} has values of about {size:.0e}, whose squares float64 cannot "
+                "hold. Change its units."
             )
     return dataset
 

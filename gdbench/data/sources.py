@@ -65,7 +65,7 @@ def _clean_arrays(x: Any, y: Any) -> Dataset | None:
     if x.ndim != 2 or y.shape != x.shape[:1] or len(y) < 2:
         return None
     x, y = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float)
-    if not all(np.vdot(a, a) < LARGEST**2 for a in (x, y)):
+    if not all(LARGEST**-2 < np.vdot(a, a) < LARGEST**2 for a in (x, y)):
         return None
     names = numbered(x.shape[1], "x") if x.shape[1] > 1 else ("x",)
     return Dataset(x, y, names, source="memory")

@@ -13,7 +13,8 @@ from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.override_parser.types import Override, OverrideType, ValueType
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
@@ -74,6 +75,13 @@ class Composer:
 
     def _options(self, group: str) -> list[str]:
         return sorted(self.loader.get_group_options(group))
+
+    def with_hydra(self, overrides: list[str]) -> DictConfig:
+        """The whole configuration, Hydra's own nodes included."""
+        try:
+            return self.loader.load_configuration(source.PRIMARY, overrides, RunMode.MULTIRUN)
+        except HydraException as error:
+            raise InputError(str(error.__cause__ or error).splitlines()[0]) from None
 
     def _compose(self, *choices: tuple[str, str]) -> Composition:
         """Leaves out Hydra's own nodes, which take most of a composition's time."""

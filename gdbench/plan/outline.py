@@ -78,11 +78,10 @@ def _launching(composer: Composer, request: Request, experiment: str | None) -> 
             f"hydra/launcher={launcher} is not installed. These are: {', '.join(installed)}. "
             "gdbench's extras [joblib] and [slurm] add more."
         )
-    return (
-        []
-        if launcher == "basic"
-        else [*(f"+experiment={name}" for _, name in chosen), *request.hydra]
-    )
+    overrides = [*(f"+experiment={name}" for _, name in chosen), *request.hydra]
+    if request.hydra:
+        composer.with_hydra(overrides)
+    return [] if launcher == "basic" else overrides
 
 
 def refuse_size(trials: int, most: int) -> None:

@@ -77,6 +77,8 @@ class Planner:
         batch, replace = _batch(settings, problem)
         init = _init(settings["init"], problem)
         dtype = problem.default_dtype if settings["dtype"] == "auto" else settings["dtype"]
+        if dtype == "float32" and isinstance(problem, Supervised) and not problem.fits_float32:
+            raise InputError(f"{label} has values past float32's range. Use dtype=float64.")
         has_chance = isinstance(problem, TorchProblem) and (problem.seeded or problem.stochastic)
         seed = settings["seed"] if batch or init == "random" or has_chance else 0
         columns = _columns(settings, problem) | {"dataset": label, "init": init, "dtype": dtype}

@@ -23,14 +23,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
-from hydra.types import HydraContext, RunMode
+from hydra.types import HydraContext
 
 from gdbench import usercode, words
 from gdbench.engine.blocks import Block
 from gdbench.engine.driver import Progress, crashed
 from gdbench.engine.run import prepare, run_blocks
 from gdbench.errors import GdbenchError, InputError
-from gdbench.plan import source
 from gdbench.plan.compose import composer_for
 from gdbench.plan.outline import Outline
 from gdbench.records import Row
@@ -93,14 +92,15 @@ class Launch:
         self._folder = out.absolute() / f".shards-{uuid.uuid4().hex[:8]}"
         self._failure = ""
         setup_globals()
-        loader = composer_for(outline.request.config_dir).loader
+        composer = composer_for(outline.request.config_dir)
+        config = composer.with_hydra([*outline.launching, *_QUIET_JOBS])
         try:
-            overrides = [*outline.launching, *_QUIET_JOBS]
-            config = loader.load_configuration(source.PRIMARY, overrides, RunMode.MULTIRUN)
             config.hydra.sweep.dir = str(out.absolute() / "jobs").replace("${", r"\${")
             HydraConfig.instance().set_config(config)
             self._launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=HydraContext(config_loader=loader, callbacks=Callbacks(config)),
+                hydra_context=HydraContext(
+                    config_loader=composer.loader, callbacks=Callbacks(config)
+                ),
                 task_function=functools.partial(_job, self._folder, usercode.folders),
                 config=config,
             )

@@ -81,6 +81,11 @@ class Supervised(Problem):
     def penalty(self) -> Array:
         return self.l2 * self.model.penalized(self.design.intercept)
 
+    @functools.cached_property
+    def fits_float32(self) -> bool:
+        largest = max(max(values.max(), -values.min()) for values in (self.design.x, self.y))
+        return bool(largest < np.finfo(np.float32).max.item())
+
     def start(self, init: str | tuple[float, ...], seed: int) -> Array:
         if init == "random":
             return self.model.random_weights(seed, self.design.intercept)

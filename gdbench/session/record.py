@@ -25,6 +25,8 @@ _PROBLEM_SETTINGS = (
     "l2",
     "validation",
     "device",
+    "tol",
+    "target_loss",
 )
 
 
