@@ -111,6 +111,7 @@ SAVED = {
     ),
     "decomposed-accents": CLEAN.replace("Köln", "Ko\u0308ln", 2).replace("Bad Ems", "Bad  Ems.", 1),
     "full-width-digits": CLEAN.replace(",3,", ",\uff13,"),
+    "wrapped-header": CLEAN.replace("price", '"price\n"', 1),
     "letter-case": CLEAN.replace("Bonn", "BONN ", 2),
 }
 
@@ -184,6 +185,7 @@ def test_sheets():
 def test_what_first_appears_far_down_the_file():
     start = "x;kind;y\n" + "".join(f"{i};{'ab'[i % 2]};{i % 7}\n" for i in range(150_000))
     assert read(start + "2,75;a;1\n").x[-1, 0] == 2.75
+    assert "--decimal" in refusal(start + "1.250;a;1\n")
     assert read((start + "1;é;1\n").encode("cp1252")).features[-1] == "kind=é"
     assert "'oops' (line 150002)" in refusal(start + "oops;a;1\n")
 

@@ -1,16 +1,16 @@
 """An answer for each problem: what to use, what became of the user's own setting, and why."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gdbench import words
 from gdbench.advice import sentences
 from gdbench.advice.data_causes import data_causes
-from gdbench.advice.lab import Lab, result
+from gdbench.advice.lab import Finding, Lab, Result, result
 from gdbench.advice.run_causes import run_causes
 from gdbench.plan import spelling
 from gdbench.problems.supervised import Supervised
-from gdbench.records import Outcome, Row
+from gdbench.records import Outcome
 from gdbench.report.summary import Group, Summary
 from gdbench.session.record import problems_of
 from gdbench.trials import Trial
@@ -42,12 +42,18 @@ def answers(lab: Lab, summary: Summary, asked: Collection[Trial]) -> list[dict[s
     ]
 
 
+class _Choice(NamedTuple):
+    sentences: list[str]
+    result: Result | None = None
+
+
 class _Answer:
     def __init__(
         self, lab: Lab, summary: Summary, groups: list[Group], asked: Collection[Trial]
     ) -> None:
         self._lab, self._groups, self._summary = lab, groups, summary
         self._trials, self._rows = lab.session.trials, lab.session.rows
+        self._first = self._trials[groups[0].rows[0]]
         self._own = list(self._own_settings(asked))
 
     def _own_settings(self, asked: Collection[Trial]) -> Iterator[tuple[Group, int]]:
@@ -79,90 +85,85 @@ class _Answer:
         ]
         return str(group.where["optimizer"]) + (f" ({', '.join(own)})" if own else "")
 
+    def _result(self, place: int) -> Result:
+        return self._trials[place], self._rows[place]
+
     def write(self, title: str, examine: bool) -> dict[str, Any]:
-        first = self._trials[self._groups[0].rows[0]]
         text = [
-            sentences.explain(
-                self._label(group), self._trials[row], self._rows[row], group.edge.get("lr")
-            )
-            for group, row in self._own
+            sentences.explain(self._label(group), *self._result(place), group.edge.get("lr"))
+            for group, place in self._own
         ]
-        noticed = [(self._trials[row], self._rows[row]) for _, row in self._own]
-        chosen = self._choose(text, examine)
-        code: list[str | None] = []
-        if chosen:
-            trial, row = chosen
-            if examine and row["outcome"] != Outcome.CONVERGED:
-                text += sentences.steps_needed(self._lab, trial, row)
-            code = [
-                spelling.repeat(trial, self._lab.session.planner.outline),
-                sentences.torch_line(trial),
-            ]
-            noticed.append(chosen)
-        findings = []
-        if examine:
-            results = [
-                *noticed,
-                *((self._trials[i], self._rows[i]) for g in self._groups for i in g.rows),
-            ]
-            sensitive = (
-                t
-                for t, _ in [*results[: len(self._own)], *results[len(noticed) :]]
-                if t.setup.limit.kind
-            )
-            focus = noticed[0][0] if self._own else next(sensitive, results[0][0])
-            findings = [*data_causes(self._lab, focus), *run_causes(self._lab, results, noticed)]
-        return {
+        best = best_group(self._groups)
+        choice = (examine and self._beside_the_sweep(best)) or self._in_the_sweep(best)
+        answer = {
             "title": title,
-            "description": first.setup.problem.describe(),
-            "sentences": text,
+            "description": self._first.setup.problem.describe(),
+            "sentences": text + choice.sentences,
+            "findings": [finding._asdict() for finding in self._findings(choice)]
+            if examine
+            else [],
+        }
+        if choice.result is None:
+            return answer | {"code": [], "fit": "", "recommended": None}
+        trial, row = choice.result
+        if examine and row["outcome"] != Outcome.CONVERGED:
+            answer["sentences"] = [
+                *text,
+                *choice.sentences,
+                *sentences.steps_needed(self._lab, trial, row),
+            ]
+        code = (
+            spelling.repeat(trial, self._lab.session.planner.outline),
+            sentences.torch_line(trial),
+        )
+        return answer | {
             "code": list(filter(None, code)),
-            "findings": [finding._asdict() for finding in findings],
-            "fit": sentences.fit(*chosen) if chosen else "",
-            "recommended": chosen[0].setup.columns
-            | {"lr": chosen[0].lr, "iterations": chosen[0].iterations}
-            if chosen
-            else None,
+            "fit": sentences.fit(trial, row),
+            "recommended": trial.setup.columns | {"lr": trial.lr, "iterations": trial.iterations},
         }
 
-    def _choose(self, text: list[str], examine: bool) -> tuple[Trial, Row] | None:
-        """The setting to recommend. Its sentences are added to `text`."""
-        group = best_group(self._groups)
-        first = self._trials[self._groups[0].rows[0]]
-        only_own = len(self._own) == sum(len(g.rates.lr) for g in self._groups)
-        can_look = examine and isinstance(first.setup.problem, Supervised)
-        tuned = (
-            self._lab.tune(first)
-            if can_look and (group is None or (only_own and len(self._groups) == 1))
-            else None
+    def _findings(self, choice: _Choice) -> list[Finding]:
+        """The data is examined through the user's own setting, or one that feels its curvature."""
+        own = [self._result(place) for _, place in self._own]
+        noticed = [*own, *([choice.result] if choice.result else [])]
+        every = [self._result(place) for group in self._groups for place in group.rows]
+        with_limit = [(trial, row) for trial, row in every if trial.setup.limit.kind]
+        focus, _ = (own or with_limit or noticed or every)[0]
+        return [*data_causes(self._lab, focus), *run_causes(self._lab, noticed + every, noticed)]
+
+    def _beside_the_sweep(self, best: Group | None) -> _Choice | None:
+        """A better rate, for a sweep that has none to recommend or tried only the user's own."""
+        only_own = len(self._groups) == 1 and len(self._own) == len(self._groups[0].rates.lr)
+        if not isinstance(self._first.setup.problem, Supervised) or (best and not only_own):
+            return None
+        tuned = self._lab.tune(self._first)
+        if not tuned or not tuned.beats(best.rates.pace(best.recommended or 0) if best else None):
+            return None
+        trial = tuned.trial.setup.trial(tuned.trial.lr, self._first.iterations)
+        row = self._lab.run(trial)
+        sentence = (
+            f"Use {self._label(self._groups[0])} at lr={words.number(trial.lr)} instead: "
+            f"in a run beside this sweep it {result(row)}."
         )
-        if tuned and tuned.beats(group.rates.pace(group.recommended or 0) if group else None):
-            text.append(
-                f"Use {self._label(self._groups[0])} at lr={words.number(tuned.trial.lr)} instead: "
-                f"in a run beside this sweep it {result(tuned.row)}."
-            )
-            return tuned.trial, tuned.row
-        if group is None or group.recommended is None:
-            any_stable = any(g.rates.stable.any() for g in self._groups)
+        return _Choice([sentence], (trial, row)) if row["stable"] else None
+
+    def _in_the_sweep(self, best: Group | None) -> _Choice:
+        if best is None or best.recommended is None:
+            any_stable = any(group.rates.stable.any() for group in self._groups)
             lack = (
                 "No stable rate has a stable one above it" if any_stable else "No rate was stable"
             )
-            text.append(f"{lack}, so none is recommended. `gdbench advise` searches for one.")
-            return None
-        place = group.rates.row[group.recommended]
-        trial, row = self._trials[place], self._rows[place]
-        seeds = len(self._summary.seeds_of(group, group.recommended))
-        setting = f"{self._label(group)} at lr={words.number(trial.lr)}"
+            return _Choice([f"{lack}, so none is recommended. `gdbench advise` searches for one."])
+        trial, row = self._result(best.rates.row[best.recommended])
+        seeds = len(self._summary.seeds_of(best, best.recommended))
+        setting = f"{self._label(best)} at lr={words.number(trial.lr)}"
         how = result(row) + (f", and is stable on all {seeds} seeds" if seeds > 1 else "")
-        if row["outcome"] == Outcome.CONVERGED:
-            text.append(f"Use {setting}: it {how}.")
-        else:
-            some = any(
-                self._rows[i]["outcome"] == Outcome.CONVERGED for g in self._groups for i in g.rows
-            )
-            text.append(
-                f"Nothing {'with a safe margin ' * some}converges to tol={trial.setup.tol:g}. "
+        advice = f"Use {setting}: it {how}."
+        if row["outcome"] != Outcome.CONVERGED:
+            outcomes = {self._rows[place]["outcome"] for g in self._groups for place in g.rows}
+            nothing = "Nothing with a safe margin" if Outcome.CONVERGED in outcomes else "Nothing"
+            advice = (
+                f"{nothing} converges to tol={trial.setup.tol:g}. "
                 f"Use {setting}, which comes closest: it {how}."
             )
-        text.append(sentences.margin(trial, row, group))
-        return trial, row
+        return _Choice([advice, sentences.margin(trial, row, best)], (trial, row))

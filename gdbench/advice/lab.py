@@ -17,9 +17,11 @@ from gdbench.theory.limits import EXACT
 from gdbench.trials import Setup, Trial
 
 _SHARES_OF_LIMIT = (MARGIN, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
-# In multiply-adds on packs: about a twentieth of a second.
-QUICK_WORK = 5e7
-_LONGEST_TRY = 10_000
+# In multiply-adds on packs: about a fiftieth of a second, and about a second.
+QUICK_WORK, _TUNING_WORK = 5e7, 2e9
+_SHORTEST_TRY, _LONG_TRY = 20, 10_000
+
+Result = tuple[Trial, Row]
 
 
 class Finding(NamedTuple):
@@ -77,8 +79,12 @@ class Lab:
         return self.session.probe([trial])[0]
 
     def tune(self, trial: Trial) -> Attempt | None:
-        """The trial's setup over a grid of rates; None if no rate can be recommended."""
-        budget = min(trial.iterations, max(_LONGEST_TRY, int(QUICK_WORK / step_work(trial))))
+        """The trial's setup over a grid of rates, for fewer steps if they are costly.
+
+        None if no rate can be recommended.
+        """
+        budget = min(trial.iterations, max(_SHORTEST_TRY, int(_TUNING_WORK / step_work(trial))))
+        budget = min(budget, max(_LONG_TRY, int(QUICK_WORK / step_work(trial))))
         trials = [trial.setup.trial(lr, budget) for lr in _rates(trial.setup)]
         rows = self.session.probe(trials)
         (group,) = Summary(table.from_rows(rows), {}).groups

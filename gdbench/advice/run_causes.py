@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gdbench import words
-from gdbench.advice.lab import Finding, Lab, result
+from gdbench.advice.lab import Finding, Lab, Result, result
 from gdbench.plan.request import Settings
 from gdbench.problems.supervised import Supervised
 from gdbench.records import Outcome, Row
@@ -13,8 +13,8 @@ from gdbench.theory.limits import EXACT
 from gdbench.trials import Trial
 from gdbench.words import number
 
-# A trial with its row. They come in the order in which they matter to the user.
-Results = Sequence[tuple[Trial, Row]]
+# In the order in which they matter to the user.
+Results = Sequence[Result]
 _FLAT_GAP = 0.05
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gdbench.data.dataset import numbered
 from gdbench.data.table import Table, require_room
-from gdbench.data.text import Text, open_bytes
+from gdbench.data.textfile import Text, open_bytes
 from gdbench.errors import InputError
 
 _LINE = re.compile(r"\s*[-+.\deE]+(\s+(qid|\d+):[-+.\w]+)*\s*")

@@ -85,9 +85,9 @@ def _read_file(path: Path, reading: Reading) -> Table:
         with parquet.ParquetFile(path, pre_buffer=False) as file:
             require_room(file.metadata.num_rows, file.metadata.num_columns)
             return Table.from_frame(frame_of(file.read()))
-    from gdbench.data import libsvm, text
+    from gdbench.data import libsvm, text, textfile
 
-    found = text.survey(path, reading.encoding)
+    found = textfile.survey(path, reading.encoding)
     return libsvm.read(found) if libsvm.is_libsvm(found) else text.read(found, reading)
 
 
@@ -97,10 +97,10 @@ def pair(x: str, y: str) -> Dataset:
 
 
 def _counted(path: Path) -> Any:
-    from gdbench.data import text
+    from gdbench.data import textfile
 
     with _naming(path):
-        content = path.read_text(text.survey(path, None).encoding)
+        content = path.read_text(textfile.survey(path, None).encoding)
         count, *rest = re.split(r"[\s;]+|,(?=\s)", content.strip("\ufeff").strip())
         items = pd.Series([item for item in rest if item], dtype=str)
         if not count.isdecimal() or int(count) != len(items):
