@@ -8,6 +8,8 @@ from gdbench.kernels.pack import Pack, double, exponent, like, power_of_two, whe
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.42860682030941723212e-6
 # Adding this rounds to a whole number and leaves a double's exponent for it in the low bits.
 _TO_EXPONENT = 1.5 * 2.0**52 + 1023
+# Here that exponent is all zeros, and so is the double.
+_VANISHING = -1023 * math.log(2)
 # The even and the odd terms of exp's Padé approximant of order 6, as series in x².
 _PADE = [math.comb(6, k) / math.perm(12, k) for k in range(7)]
 _EVEN_TERMS, _ODD_TERMS = tuple(_PADE[6::-2]), tuple(_PADE[5::-2])
@@ -36,19 +38,17 @@ def _polynomial(coefficients: tuple[float, ...], x: Pack) -> Pack:
 
 @helper
 def exp_as_ratio(x: Pack) -> tuple[Pack, Pack]:
-    """exp(x) for x <= 0, and 0 where that would be subnormal, as a numerator and a denominator.
+    """exp(x) for x <= 0, and 0 below about 1e-308, as a numerator and a denominator.
 
     A sigmoid or a tanh has a division of its own to share with this one.
     """
-    wide = double(x)
+    wide = larger(double(_VANISHING), double(x))
     shifted = wide * (1 / math.log(2)) + _TO_EXPONENT
     twos = shifted - _TO_EXPONENT
     rest = wide - twos * _LN2_HIGH - twos * _LN2_LOW
     square = rest * rest
     even, odd = _polynomial(_EVEN_TERMS, square), _polynomial(_ODD_TERMS, square)
-    is_tiny = wide < -708.0
-    above = where(is_tiny, 0.0, (even + rest * odd) * power_of_two(shifted))
-    return like(above, x), like(where(is_tiny, 1.0, even - rest * odd), x)
+    return like((even + rest * odd) * power_of_two(shifted), x), like(even - rest * odd, x)
 
 
 @helper
