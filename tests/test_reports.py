@@ -105,7 +105,8 @@ def test_users_text_stays_text(cli):
 
 def test_the_fit_is_given_in_the_original_units(cli):
     ran = cli("scale=standard", "lr=0.4")
-    assert "original units: x 3, intercept 1." in (ran.folder / "report.md").read_text()
+    markdown = (ran.folder / "report.md").read_text()
+    assert "original units: x 3, intercept 1." in markdown and "| line | gd | 0.4 |" in markdown
 
 
 def test_out_never_overwrites(cli):

@@ -132,6 +132,16 @@ def test_a_crash_is_kept_and_tried_again(cli):
     assert "crashed" in cli("problem=p.py", "lr=3", status=1).text
 
 
+def test_a_function_that_is_undefined_beside_its_start_runs_without_a_guide():
+    def above_zero(w):
+        if w[0] < 0:
+            raise ValueError
+        return (w[0] - 1) ** 2, 2 * (w - 1)
+
+    row = one(problem=gdbench.Function(above_zero, [0.0]), lr=0.1)
+    assert row["outcome"] == "converged" and np.isnan(row["lr_guide"])
+
+
 def test_settings_of_the_built_in_models_are_refused(cli):
     shutil.copy(ROOT / "examples" / "rosenbrock.py", ".")
     assert "does not apply" in cli("problem=rosenbrock.py", "scale=standard", status=2).err

@@ -128,18 +128,10 @@ class TorchProblem(Custom):
             parts = torch.autograd.grad(value, weights, materialize_grads=True, **options)
             return torch.cat([part.flatten() for part in parts])
 
-        try:
-            gradient = derivative(scale * criterion(module(x), y), create_graph=True)
-        except RuntimeError:
-            return lambda v: v * np.nan
+        gradient = derivative(scale * criterion(module(x), y), create_graph=True)
 
         def product(vector: Array) -> Array:
-            try:
-                image = derivative(
-                    gradient @ torch.as_tensor(vector).to(gradient), retain_graph=True
-                )
-            except RuntimeError:  # Some layers have no second derivative.
-                return vector * np.nan
+            image = derivative(gradient @ torch.as_tensor(vector).to(gradient), retain_graph=True)
             return np.asarray(image.double().cpu())
 
         return product

@@ -8,7 +8,7 @@ from gdbench.report.digest import Digest, Grid
 
 # Markup, and what a forge would turn into a link, a mention or a formula.
 _MARKUP = re.compile(
-    r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)\."
+    r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)\.(?= )"
 )
 
 

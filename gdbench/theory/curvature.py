@@ -1,5 +1,6 @@
 """How sharply a problem's loss bends."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -61,7 +62,10 @@ def sharpness(problem: Problem) -> float:
     """
     if isinstance(problem, Custom):
         start = np.random.default_rng(0).standard_normal(problem.size)
-        return largest_eigenvalue(problem.hessian_product(), start, 3e-3, most_steps=12)
+        # A guide is not worth failing for: some code has no second derivative, or none nearby.
+        with contextlib.suppress(Exception), machine.serial_blas():
+            return largest_eigenvalue(problem.hessian_product(), start, 3e-3, most_steps=12)
+        return np.nan
     assert isinstance(problem, Supervised)
     x, scale, ridge = _first_layer(problem)
     if x.shape[1] <= _MOST_DENSE:
