@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import servers
-from helpers import assert_same_results, client_of, finish, process, runs_in
+from helpers import assert_same_results, client_of, finish, process, runs_in, wait_for
 
 from gdbench.tracking import connect, runs
 from gdbench.tracking.client import ClientStore
@@ -200,6 +200,22 @@ def test_four_sweeps_at_once_on_a_new_store(store, request):
     assert len(found) == len({run.data.tags["trial_id"] for run in found}) == count * 7 // 4
     assert {run.info.status for run in found} == {"FINISHED"} and len(store.sweeps()) == 4
     assert set(pd.read_parquet("o2/results.parquet").run_id) <= {run.info.run_id for run in found}
+
+
+@slow
+def test_kills_while_a_new_database_gets_its_tables(new_database):
+    import psycopg
+
+    store = Store(new_database("killed"))
+    count = "SELECT count(*) FROM information_schema.tables WHERE table_schema = 'public'"
+    with psycopg.connect(store.uri.replace("+psycopg", ""), autocommit=True) as watcher:
+        for tables in (1, 20):
+            running = process("lr=0.01", *store.words)
+            wait_for(lambda least=tables: watcher.execute(count).fetchone()[0] >= least)
+            running.kill()
+            running.communicate()
+    finish(process("lr=0.01", *store.words))
+    assert [run.info.status for run in store.runs()] == ["FINISHED"]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", pytest.param("shared_database", marks=slow)])

@@ -1,5 +1,6 @@
 """Writes a finished sweep to its folder and its store, and brings one back from either."""
 
+import contextlib
 import shlex
 import tempfile
 from pathlib import Path
@@ -23,12 +24,12 @@ def save(digest: Digest, folder: Path, recorder: Recorder | None) -> None:
     try:
         with folders.staging(folder) as draft:
             files.write_reports(digest, draft)
-            try:
-                if recorder:
+            if recorder:
+                # A failure is raised again by the next use of the store, once the files are safe.
+                with contextlib.suppress(StoreError):
                     _flush(digest.table, recorder)
-            finally:
-                files.write_results(digest.table, draft)
-                folders.install(draft, folder)
+            files.write_results(digest.table, draft)
+            folders.install(draft, folder)
         if recorder:
             _add_sweep(digest, folder, recorder)
     except StoreError as error:

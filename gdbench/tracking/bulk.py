@@ -181,6 +181,7 @@ class BulkStore(Store):
             run_id, location = uuid.uuid4().hex, self._location
             if location.startswith("mlflow-artifacts:"):  # Only its server can reach that.
                 location = str(artifacts.own_folder(self.address, str(self._number)))
+            self._expect_transfer(sum(file.stat().st_size for file in files))
             artifacts.upload(files, artifacts.run_folder(location, run_id))
             self._insert({run_id: runs.sweep_run(record)}, location)
             for dataset in runs.dataset_inputs(record):

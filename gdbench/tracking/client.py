@@ -27,13 +27,13 @@ _IMPATIENT = {
 _SERVER_THREADS = 4
 
 
-def mlflow_client(address: Address) -> Any:
+def import_mlflow() -> Any:
     os.environ.update(QUIET)
     import mlflow
 
     # Its warnings quote the address.
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
-    return mlflow.MlflowClient(address.uri)
+    return mlflow
 
 
 def _now() -> int:
@@ -47,7 +47,7 @@ class ClientStore(Store):
         super().__init__(address)
         self._settings = [key for key in _IMPATIENT if key not in os.environ]
         os.environ.update({key: _IMPATIENT[key] for key in self._settings})
-        self._client = mlflow_client(address)
+        self._client = import_mlflow().MlflowClient(address.uri)
         self._searched: set[str] = set()
         self._since = _now()
         self._tags: dict[str, Tags] = {}
@@ -186,14 +186,18 @@ class ClientStore(Store):
             if any(found.info.status == "FINISHED" for found in earlier):
                 return
             run_id = earlier[0].info.run_id if earlier else self._begin(run, now)
-            self._each(lambda file: self._client.log_artifact(run_id, str(file)), files)
+            for file in files:
+                self._expect_transfer(file.stat().st_size)
+                self._client.log_artifact(run_id, str(file))
             inputs = [DatasetInput(Dataset(*dataset)) for dataset in runs.dataset_inputs(record)]
             self._client.log_inputs(run_id, inputs)
             self._complete(run_id, run, now)
 
     def artifact(self, run_id: str, name: str, scratch: Path) -> Path | None:
-        if name not in [file.path for file in self._client.list_artifacts(run_id)]:
+        sizes = {file.path: file.file_size for file in self._client.list_artifacts(run_id)}
+        if name not in sizes:
             return None
+        self._expect_transfer(sizes[name] or 0)
         return Path(self._client.download_artifacts(run_id, name, str(scratch)))
 
     def close(self) -> None:

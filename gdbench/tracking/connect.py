@@ -13,7 +13,7 @@ from gdbench.errors import InputError, StoreError
 from gdbench.tracking import schema
 from gdbench.tracking.address import Address
 from gdbench.tracking.bulk import BulkStore
-from gdbench.tracking.client import ClientStore
+from gdbench.tracking.client import ClientStore, import_mlflow
 from gdbench.tracking.database import Database
 from gdbench.tracking.store import Store
 
@@ -63,10 +63,12 @@ class Connection:
     def _serve(self, for_mlflow: bool) -> None:
         while job := self._jobs.get():
             work, future = job
-            self._busy_since = time.monotonic()
             try:
                 if self.failure:
                     raise self.failure
+                if not self.address.is_database:
+                    import_mlflow()  # However slow that is, the server is not to blame.
+                self._busy_since = time.monotonic()
                 self._store = self._store or open_store(self.address, for_mlflow)
                 future.set_result(work(self._store))
             except InputError as error:

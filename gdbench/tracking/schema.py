@@ -128,12 +128,12 @@ def create_tables(address: Address, database: Database) -> None:
     """In this process, so that a kill cannot leave MLflow at work with the lock gone."""
     if database.is_sqlite:
         raise StoreError(f"{address.shown} is a database, but not MLflow's. Name another file.")
-    from gdbench.tracking.client import mlflow_client
+    from gdbench.tracking.client import import_mlflow
 
     while not database.query("SELECT pg_try_advisory_lock(0, 1)")[0][0]:
         time.sleep(0.1)
     try:
         if revision(database) is None:
-            mlflow_client(address).get_experiment("0")
+            import_mlflow().MlflowClient(address.uri).get_experiment("0")
     finally:
         database.query("SELECT pg_advisory_unlock(0, 1)")

@@ -76,6 +76,10 @@ class Store(abc.ABC):
     def sweep_record(self, sweep: StoredSweep) -> dict[str, Any]:
         return runs.record_of(self._records([sweep.run_id])[sweep.run_id])
 
+    def _expect_transfer(self, size: int) -> None:
+        """A store is silent while files travel, at perhaps a megabyte a second."""
+        self.heard = time.monotonic() + size / 1e6
+
     def _deleted(self) -> StoreError:
         return StoreError(
             f"The experiment {self.address.experiment!r} in {self.address.shown} is deleted. "
