@@ -91,7 +91,7 @@ def run(
     with contextlib.ExitStack() as stack:
         recorder = None
         if is_command or options["tracking.uri"]:
-            address = Address.of(options["tracking.uri"], options["tracking.experiment"])
+            address = Address.of(options)
             recorder = Recorder(stack.enter_context(Connection(address)), name, options["rerun"])
         digest = _conclude(Session(planner.Planner(plan), recorder, out), searching, name)
         if keeps_files:

@@ -1,6 +1,7 @@
 """This machine's cores, memory, cache folder and name."""
 
 import functools
+import importlib.util
 import os
 import platform
 import zlib
@@ -34,6 +35,13 @@ def cache_folder() -> Path:
             "Name a writable one in GDBENCH_CACHE_DIR."
         ) from None
     return folder
+
+
+def library_folder(name: str) -> Path:
+    """Where a library's files are, for one that would take long to import."""
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.origin
+    return Path(spec.origin).parent
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:

@@ -10,6 +10,9 @@ FORMAT_VERSION = 1
 # Part of every trial id. Raise it when a setting would give other numbers or another verdict.
 NUMERICS_VERSION = 1
 
+# The results do not keep the weights of a larger model.
+MOST_WEIGHTS = 100_000
+
 # One trial's settings and results, by column name.
 Row = dict[str, Any]
 

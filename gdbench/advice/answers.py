@@ -12,7 +12,7 @@ from gdbench.plan import spelling
 from gdbench.problems.supervised import Supervised
 from gdbench.records import Outcome
 from gdbench.report.summary import Group, Summary
-from gdbench.session.record import problems_of
+from gdbench.session.record import longest_budgets, problems_of
 from gdbench.trials import Trial
 
 # Findings take runs of their own, so a sweep over very many problems gets them for its first.
@@ -58,13 +58,9 @@ class _Answer:
 
     def _own_settings(self, asked: Collection[Trial]) -> Iterator[tuple[Group, int]]:
         """A handful of rates are settings to explain; more are a grid."""
-        longest = {
-            self._trials[g.rows[0]].setup: g
-            for g in sorted(self._groups, key=lambda g: self._trials[g.rows[0]].iterations)
-        }
         found = [
             (g, [row for row in g.rates.row if self._trials[row] in asked])
-            for g in longest.values()
+            for g in longest_budgets(self._lab.session, self._groups)
         ]
         if (
             all(len(rows) <= _FEW_RATES for _, rows in found)

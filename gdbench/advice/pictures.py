@@ -11,7 +11,7 @@ from gdbench.problems.function import FunctionProblem
 from gdbench.problems.supervised import Supervised
 from gdbench.report.summary import Group, Summary
 from gdbench.session.live import Session
-from gdbench.session.record import problems_of
+from gdbench.session.record import longest_budgets, problems_of
 from gdbench.verdict.monitor import log_steps
 
 _MARKS = (0.1, 0.2, 0.4, 1.0)
@@ -36,8 +36,7 @@ def pictures(session: Session, summary: Summary) -> list[dict[str, Any]]:
 
 def _chosen_rows(session: Session, groups: list[Group]) -> list[int]:
     """Every rate if they are few; otherwise each optimizer's best, and one that fails."""
-    by_budget = sorted(groups, key=lambda group: session.trials[group.rows[0]].iterations)
-    groups = list({session.trials[group.rows[0]].setup: group for group in by_budget}.values())
+    groups = longest_budgets(session, groups)
     every = [int(row) for group in groups for row in group.rates.row]
     if len(every) <= _MOST_PATHS:
         return every

@@ -67,7 +67,7 @@ def _recorded(planned: Outline, trials: "list[Trial]") -> int:
     from gdbench.tracking.address import Address
     from gdbench.tracking.connect import Connection
 
-    address = Address.of(planned.options["tracking.uri"], planned.options["tracking.experiment"])
+    address = Address.of(planned.options)
     problems = {trial.id: trial.setup.problem.digest for trial in trials}
     with Connection(address) as connection:
         found = connection.call(lambda store: store.recorded(problems))

@@ -29,10 +29,6 @@ def _options(request: Request) -> Settings:
     return outline(request).options
 
 
-def _address(options: Settings) -> Address:
-    return Address.of(options["tracking.uri"], options["tracking.experiment"])
-
-
 def _name(sweep: str | None) -> str | None:
     """A sweep goes by its name, its run's id or its folder."""
     record = Path(sweep or "") / files.RECORD
@@ -41,7 +37,7 @@ def _name(sweep: str | None) -> str | None:
 
 def report(request: Request, sweep: str | None) -> int:
     options = _options(request)
-    with Connection(_address(options)) as connection:
+    with Connection(Address.of(options)) as connection:
         results, record = connection.call(lambda store: saving.fetch(store, _name(sweep)))
     out = folder.choose(options["out"], folder.new_name())
     digest = Digest(Summary(results, record["edges"]), record)
@@ -66,7 +62,7 @@ def sync(request: Request, given: str | None) -> int:
             )
         options["tracking.uri"] = record["store"]
     record["upload_rows"] |= options["tracking.upload_rows"]
-    address = _address(options)
+    address = Address.of(options)
     with Connection(address) as connection:
         saving.sync(
             Digest(digest.summary, record),
@@ -83,7 +79,7 @@ def sync(request: Request, given: str | None) -> int:
 
 
 def ui(request: Request, sweep: str | None, port: int | None, browse: bool) -> int:
-    address = _address(_options(request))
+    address = Address.of(_options(request))
     with Connection(address, for_mlflow=True) as connection:
         path = connection.call(
             lambda store: mlflow_ui.view(store, saving.require_sweep(store, _name(sweep)))

@@ -1,11 +1,10 @@
 """scikit-learn's datasets, read from its files because importing it takes longer than a sweep."""
 
 import functools
-import importlib.util
-from pathlib import Path
 
 import numpy as np
 
+from gdbench import machine
 from gdbench.data.dataset import Dataset
 from gdbench.kernels.layout import Array
 
@@ -16,9 +15,7 @@ _CELL_MEASURES = (
 
 
 def _read(name: str, delimiter: str | None = None, skiprows: int = 0) -> Array:
-    spec = importlib.util.find_spec("sklearn")
-    assert spec and spec.origin
-    path = Path(spec.origin).parent / "datasets" / "data" / name
+    path = machine.library_folder("sklearn") / "datasets" / "data" / name
     return np.loadtxt(path, delimiter=delimiter, skiprows=skiprows)
 
 

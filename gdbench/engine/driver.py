@@ -15,7 +15,14 @@ from gdbench.engine.walker import Ending, Walker
 from gdbench.kernels.layout import Array
 from gdbench.problems.custom import Custom
 from gdbench.problems.supervised import Supervised
-from gdbench.records import LIST_COLUMNS, MEASURED_COLUMNS, NUMBER_COLUMNS, Outcome, Row
+from gdbench.records import (
+    LIST_COLUMNS,
+    MEASURED_COLUMNS,
+    MOST_WEIGHTS,
+    NUMBER_COLUMNS,
+    Outcome,
+    Row,
+)
 from gdbench.theory.curvature import sharpness
 from gdbench.theory.limits import EXACT
 from gdbench.trials import Setup, Trial
@@ -23,8 +30,6 @@ from gdbench.verdict.monitor import Monitor, log_steps
 
 # Between two returns to Python, where progress is shown and Ctrl-C is heard.
 _STRETCH_SECONDS, _FIRST_STRETCH_WORK = 0.1, 1e8
-# The results do not keep the weights of a larger model.
-MOST_WEIGHTS = 100_000
 
 # The share of the block's work just done, and the results that it completed, by trial id.
 Progress = tuple[float, dict[str, Row]]

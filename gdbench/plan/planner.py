@@ -21,7 +21,7 @@ from gdbench.problems.function import FunctionProblem
 from gdbench.problems.problem import Problem
 from gdbench.problems.supervised import Supervised
 from gdbench.problems.torch_model import TorchProblem
-from gdbench.records import Row
+from gdbench.records import MOST_WEIGHTS, Row
 from gdbench.theory.rates import auto_rates
 from gdbench.trials import Setup, Trial
 
@@ -51,7 +51,9 @@ class Planner:
         refuse_size(len(found), self.outline.options["max_trials"])
         weights = sum(trial.setup.problem.size for trial in found.values())
         what = f"The weights of {words.count(len(found), 'trial')}"
-        machine.require_memory(32.0 * min(weights, 1e5 * len(found)), what, "Split the sweep.")
+        machine.require_memory(
+            32.0 * min(weights, MOST_WEIGHTS * len(found)), what, "Split the sweep."
+        )
         return list(found.values())
 
     def variation(self, setup: Setup, changes: Settings) -> Setup:

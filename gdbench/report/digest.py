@@ -88,6 +88,10 @@ class Digest:
             )
         return found
 
+    @functools.cached_property
+    def _has_batches(self) -> bool:
+        return bool((self.frame["fastest_epochs"] < self.frame["fastest_steps"]).any())
+
     def stability(self, most: int, compact: bool = False) -> Grid:
         rows: list[Any] = self.frame.head(most).to_dict("records")
         return _grid([self._stability_row(row, compact) for row in rows], len(self.frame))
@@ -121,8 +125,7 @@ class Digest:
             "fastest": f"{number(row['fastest_lr'])}: {pace}"
             if math.isfinite(row["fastest_lr"])
             else "",
-            "passes": number(row["fastest_epochs"])
-            * bool((self.frame["fastest_epochs"] < self.frame["fastest_steps"]).any()),
+            "passes": number(row["fastest_epochs"]) * self._has_batches,
             "seconds": (number(row["fastest_time_s"], 2) + mark) * (solo or not compact),
             "use": number(row["recommended_lr"]),
             "seeds converged": f"{row['converged_share']:.0%} of {seeds}" * spread,

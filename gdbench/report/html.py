@@ -1,7 +1,6 @@
 """The report as one offline page. The page draws its charts from the trials' columns."""
 
 import functools
-import importlib.util
 import json
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from gdbench import machine
 from gdbench.kernels.layout import Array
 from gdbench.records import GAP_LEVELS, Outcome
 from gdbench.report.digest import Digest
@@ -30,10 +30,7 @@ def _template() -> jinja2.Template:
 
 
 def _plotly() -> str:
-    """Found without importing Plotly's Python side, which is not needed."""
-    spec = importlib.util.find_spec("plotly")
-    assert spec and spec.origin
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+    return (machine.library_folder("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
 
 
 def _integers(values: Array) -> list[int | None]:
@@ -85,7 +82,7 @@ def _curves(digest: Digest) -> list[dict[str, Any]]:
 def _data(digest: Digest) -> dict[str, Any]:
     summary, frame = digest.summary, digest.frame
     table = digest.table.iloc[:_MOST_TRIALS]
-    marks = ["lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr", "fastest_level"]
+    marks = ["lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr"]
     steps = [*GAP_LEVELS, "steps_to_tol", "non_finite_step", "nan_step", "relapse_step"]
     updates = np.fmin(table["nan_step"].to_numpy(), table["iterations"].to_numpy())
     outcomes = [outcome.value for outcome in Outcome]

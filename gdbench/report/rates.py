@@ -28,7 +28,6 @@ class Rates:
     """Arrays over the rates tried, rising. With several seeds, each has the worst seed's value.
 
     Attributes:
-        calm: whether the outcome is a stable one, which is all that an edge search asks.
         steps: a column for each of `levels`, NaN where it is not reached.
         gap: the final loss itself, where the problem has no known floor.
         row: the place in the results table of the first seed's trial.
@@ -36,7 +35,6 @@ class Rates:
 
     lr: Array
     stable: Array
-    calm: Array
     levels: Array
     steps: Array
     gap: Array

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdbench import words
 from gdbench.kernels.layout import Array
-from gdbench.records import GAP_LEVELS, STABLE_OUTCOMES, Outcome, Row
+from gdbench.records import GAP_LEVELS, Outcome, Row
 from gdbench.report.rates import Rates
 from gdbench.report.table import settings_of
 
@@ -67,7 +67,6 @@ class Summary:
         self.table, self.axes = table, swept_settings(table)
         self.group_of = _numbered(table, self.axes)
         self._columns: dict[str, Array] = {}
-        self._calm = table["outcome"].isin(STABLE_OUTCOMES).to_numpy()
         self._steps = table[_STEP_COLUMNS].to_numpy(float)
         searched = table["trial_id"].isin(edges).to_numpy().nonzero()[0]
         found = {self.group_of[row]: edges[self.column("trial_id")[row]] for row in searched}
@@ -96,9 +95,7 @@ class Summary:
         if np.isnan(gap[stable]).any():
             gap = worst(column("final_loss"), np.maximum)
         steps = worst(self._steps, np.maximum)[:, wanted]
-        rates = Rates(
-            lr, stable, worst(self._calm, np.logical_and), levels[wanted], steps, gap, ran[starts]
-        )
+        rates = Rates(lr, stable, levels[wanted], steps, gap, ran[starts])
 
         limit, kind = column("lr_limit")[first], column("lr_limit_kind")[first]
         measured = edge.get("lr") or math.nan

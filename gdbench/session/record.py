@@ -11,7 +11,7 @@ from gdbench.plan import spelling
 from gdbench.plan.request import OPTIONS
 from gdbench.problems.supervised import Supervised
 from gdbench.records import FORMAT_VERSION
-from gdbench.report.summary import Summary
+from gdbench.report.summary import Group, Summary
 from gdbench.session.live import Session
 from gdbench.tracking.address import redact
 
@@ -38,6 +38,12 @@ def problems_of(summary: Summary) -> dict[str, list[int]]:
         differences = [words.setting(k, v) for k, v in where.items() if v is not None and v == v]
         found.setdefault(", ".join([group.where["dataset"], *differences]), []).append(index)
     return found
+
+
+def longest_budgets(session: Session, groups: Iterable[Group]) -> list[Group]:
+    """Of groups that differ in their budget alone, the longest."""
+    by_budget = sorted(groups, key=lambda group: session.trials[group.rows[0]].iterations)
+    return list({session.trials[group.rows[0]].setup: group for group in by_budget}.values())
 
 
 def describe(session: Session, summary: Summary, name: str, function: str) -> dict[str, Any]:

@@ -2,19 +2,15 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from gdbench.errors import InputError, StoreError
 
 DEFAULT_URI = "sqlite:///mlflow.db"
-# Set before MLflow is imported or started: it contacts no other host and prints no address.
-QUIET = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "1",
-}
 _SECRETS = re.compile(
     r"(?i:password|pwd|token|secret)=([^&;\s]*)"
     # Between the user and the host; a login with no user is a token; an address may be malformed.
@@ -32,7 +28,8 @@ class Address:
     experiment: str
 
     @classmethod
-    def of(cls, uri: str | None, experiment: str) -> "Address":
+    def of(cls, options: Mapping[str, Any]) -> "Address":
+        uri, experiment = options["tracking.uri"], options["tracking.experiment"]
         address = cls(uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI, experiment)
         is_malformed = not re.match(r"[\w+-]+://|databricks$|file:", address.uri)
         if is_malformed or (address.dialect == "sqlite" and not address.file):

@@ -1,13 +1,13 @@
 """The files of a sweep's run, in a store that has no server to hold them."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-from gdbench.tracking.address import QUIET, Address
+from gdbench.tracking.address import Address
+from gdbench.tracking.quiet import import_mlflow
 
 _FOLDER = "mlflow-artifacts"
 
@@ -29,7 +29,7 @@ def _repository(folder: str) -> Any:
     """None for a plain path, which needs no MLflow."""
     if len(urlparse(folder).scheme) < 2:
         return None
-    os.environ.update(QUIET)
+    import_mlflow()
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     return get_artifact_repository(folder)

@@ -70,7 +70,7 @@ class BulkStore(Store):
         with self._database.transaction():
             self._find_experiment()
             if self.experiment_id is None:
-                now = time.time_ns() // 10**6
+                now = runs.now()
                 experiment = self.address.experiment, "", "active", now, now
                 self._database.insert("experiments", LAYOUT["experiments"], [experiment])
                 self._find_experiment()
@@ -148,7 +148,7 @@ class BulkStore(Store):
         return run_ids
 
     def _insert(self, new: Mapping[str, runs.Run], location: str) -> None:
-        now, number = time.time_ns() // 10**6, self._number
+        now, number = runs.now(), self._number
         usual = now, now, number, "UNKNOWN", "", "", "", "unknown", "active", None
         rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         for run_id, run in new.items():

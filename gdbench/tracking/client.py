@@ -1,7 +1,6 @@
 """Reaches a store through MLflow's client: a server, or a database of another layout."""
 
 import contextlib
-import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from gdbench import machine
 from gdbench.tracking import artifacts, runs
-from gdbench.tracking.address import QUIET, Address
+from gdbench.tracking.address import Address
+from gdbench.tracking.quiet import import_mlflow
 from gdbench.tracking.store import Store, StoredSweep, Tags
 
 T = TypeVar("T")
@@ -27,19 +27,6 @@ _IMPATIENT = {
 _SERVER_THREADS = 4
 
 
-def import_mlflow() -> Any:
-    os.environ.update(QUIET)
-    import mlflow
-
-    # Its warnings quote the address.
-    logging.getLogger("mlflow").setLevel(logging.CRITICAL)
-    return mlflow
-
-
-def _now() -> int:
-    return time.time_ns() // 10**6
-
-
 class ClientStore(Store):
     batch_size = 32
 
@@ -49,7 +36,7 @@ class ClientStore(Store):
         os.environ.update({key: _IMPATIENT[key] for key in self._settings})
         self._client = import_mlflow().MlflowClient(address.uri)
         self._searched: set[str] = set()
-        self._since = _now()
+        self._since = runs.now()
         self._tags: dict[str, Tags] = {}
         self._unfinished: list[Any] = []
         # The client has no transactions, so writers on one machine take turns.
@@ -111,9 +98,9 @@ class ClientStore(Store):
         conditions += [f"attributes.start_time >= {self._since}"] * bool(self._searched)
         self._searched |= problems
         if self._lock.is_locked:
-            self._since = _now()
+            self._since = runs.now()
         else:  # Another writer may be in the middle of runs that it dated a while ago.
-            self._since = min(self._since, _now() - 60_000)
+            self._since = min(self._since, runs.now() - 60_000)
         for run in (run for condition in conditions for run in self._search(condition)):
             tags = run.data.tags
             if "trial_id" not in tags or runs.RECORD not in tags or tags.get("outcome") == "error":
@@ -156,7 +143,7 @@ class ClientStore(Store):
         self._client._tracking_client.store.update_run_info(run_id, status, now, None)
 
     def _create(self, new: Sequence[runs.Run]) -> list[str]:
-        now = _now()
+        now = runs.now()
 
         def write(run: runs.Run) -> str:
             self._complete(run_id := self._begin(run, now), run, now)
@@ -166,7 +153,7 @@ class ClientStore(Store):
         for run_id, run in zip(run_ids, new, strict=True):
             if run.status == "FINISHED":
                 self.finished[run.tags["trial_id"]], self._tags[run_id] = run_id, run.tags
-        self._since = max(self._since, _now())
+        self._since = max(self._since, runs.now())
         return run_ids
 
     def _tag(self, run_ids: Sequence[str], key: str, value: str) -> None:
@@ -181,7 +168,7 @@ class ClientStore(Store):
         from mlflow.entities import Dataset, DatasetInput
 
         with self._writing():
-            run, now = runs.sweep_run(record), _now()
+            run, now = runs.sweep_run(record), runs.now()
             earlier = list(self._search(f"tags.`{runs.SWEEP_NAME}` = '{record['name']}'"))
             if any(found.info.status == "FINISHED" for found in earlier):
                 return

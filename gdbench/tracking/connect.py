@@ -13,8 +13,9 @@ from gdbench.errors import InputError, StoreError
 from gdbench.tracking import schema
 from gdbench.tracking.address import Address
 from gdbench.tracking.bulk import BulkStore
-from gdbench.tracking.client import ClientStore, import_mlflow
+from gdbench.tracking.client import ClientStore
 from gdbench.tracking.database import Database
+from gdbench.tracking.quiet import import_mlflow
 from gdbench.tracking.store import Store
 
 T = TypeVar("T")

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -39,6 +40,11 @@ class Run(NamedTuple):
     metrics: dict[str, float]
     curve: list[tuple[int, float]]
     tags: dict[str, str]
+
+
+def now() -> int:
+    """In milliseconds, as MLflow counts."""
+    return time.time_ns() // 10**6
 
 
 def sweep_tag(name: str) -> str:

@@ -1,7 +1,6 @@
 """MLflow's tables: recognizing them, and having MLflow create them."""
 
 import functools
-import importlib.util
 import os
 import re
 import shutil
@@ -17,8 +16,9 @@ from filelock import FileLock
 
 from gdbench import machine
 from gdbench.errors import StoreError
-from gdbench.tracking.address import QUIET, Address
+from gdbench.tracking.address import Address
 from gdbench.tracking.database import Database
+from gdbench.tracking.quiet import QUIET, import_mlflow
 
 _POINT = ("key", "value", "timestamp", "step", "is_nan", "run_uuid")
 LAYOUT = {
@@ -51,9 +51,7 @@ _CREATE = (
 @functools.cache
 def installed_revision() -> str:
     """Read from MLflow's migration files, because importing it takes a second."""
-    spec = importlib.util.find_spec("mlflow")
-    assert spec and spec.origin
-    folder = Path(spec.origin).parent / "store" / "db_migrations" / "versions"
+    folder = machine.library_folder("mlflow") / "store" / "db_migrations" / "versions"
     text = b"\n".join(path.read_bytes() for path in folder.glob("*.py")).decode()
     revisions = re.findall(r"^revision\b.*= ['\"](\w+)", text, re.MULTILINE)
     parents = " ".join(re.findall(r"^down_revision\b.*", text, re.MULTILINE))
@@ -128,8 +126,6 @@ def create_tables(address: Address, database: Database) -> None:
     """In this process, so that a kill cannot leave MLflow at work with the lock gone."""
     if database.is_sqlite:
         raise StoreError(f"{address.shown} is a database, but not MLflow's. Name another file.")
-    from gdbench.tracking.client import import_mlflow
-
     while not database.query("SELECT pg_try_advisory_lock(0, 1)")[0][0]:
         time.sleep(0.1)
     try:

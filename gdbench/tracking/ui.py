@@ -13,7 +13,8 @@ from collections.abc import Iterator
 import psutil
 
 from gdbench.errors import InputError, StoreError
-from gdbench.tracking.address import QUIET, Address
+from gdbench.tracking.address import Address
+from gdbench.tracking.quiet import QUIET
 from gdbench.tracking.runs import sweep_tag
 from gdbench.tracking.store import Store, StoredSweep
 
