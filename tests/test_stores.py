@@ -218,6 +218,24 @@ def test_kills_while_a_new_database_gets_its_tables(new_database):
     assert [run.info.status for run in store.runs()] == ["FINISHED"]
 
 
+@slow
+def test_a_database_connection_that_is_cut_midway(cli, new_database):
+    import psycopg
+
+    store = Store(new_database("cut"))
+    cli("lr=2", *store.words)
+    running = process("lr=logspace(1e-4,1,4000)", "out=o", *store.words)
+    others = "pg_stat_activity WHERE datname = 'cut' AND pid != pg_backend_pid()"
+    trials = "SELECT count(*), count(DISTINCT value) FROM tags WHERE key = 'trial_id'"
+    with psycopg.connect(store.uri.replace("+psycopg", ""), autocommit=True) as watcher:
+        wait_for(lambda: watcher.execute(trials).fetchone()[0] > 1)
+        watcher.execute(f"SELECT pg_terminate_backend(pid) FROM {others}")
+        output = finish(running, status=1)
+        assert "gdbench sync o" in output and "Traceback" not in output
+        cli("sync", "o", *store.words)
+        assert watcher.execute(trials).fetchone() == (4001, 4001)
+
+
 @pytest.mark.parametrize("kind", ["sqlite", pytest.param("shared_database", marks=slow)])
 def test_bulk_runs_equal_the_clients(cli, request, monkeypatch, kind):
     uri = f"sqlite:///{Path.cwd()}/mlflow.db" if kind == "sqlite" else request.getfixturevalue(kind)

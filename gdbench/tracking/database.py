@@ -35,6 +35,8 @@ class Database:
                 address.uri,
                 isolation_level="AUTOCOMMIT",
                 poolclass=sqlalchemy.NullPool,
+                # Its rollback on closing would log a traceback if the connection was lost.
+                pool_reset_on_return=None,
                 connect_args=options,
             )
         except ImportError as error:
