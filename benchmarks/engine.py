@@ -10,7 +10,7 @@ import gdbench
 from benchmarks import jax_peer
 from benchmarks.measure import Result, median_time
 from gdbench.data import bundled
-from gdbench.engine import loop
+from gdbench.engines.lanes import loop
 
 
 class Work(NamedTuple):

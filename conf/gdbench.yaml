@@ -16,9 +16,11 @@ l2: 0
 init: auto
 batch_size: full
 sampling: shuffle
+accumulate: 1
 clip: null
 seed: 0
 dtype: auto
+autocast: none
 tol: 1e-6
 target_loss: null
 validation: 0
@@ -32,7 +34,10 @@ question: null
 rerun: false
 max_trials: 1000000
 shards: null
+minutes: null
 out: null
+report:
+  rows: false
 tracking:
   uri: null
   experiment: gdbench

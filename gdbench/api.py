@@ -15,7 +15,7 @@ from gdbench.errors import StoreError
 from gdbench.plan import planner
 from gdbench.plan.outline import Outline, advice_outline, outline
 from gdbench.plan.request import Request
-from gdbench.report import table
+from gdbench.results import table
 from gdbench.session.live import Session
 
 if TYPE_CHECKING:

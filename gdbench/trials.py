@@ -10,10 +10,10 @@ import xxhash
 from gdbench.optimizers.catalog import Optimizer
 from gdbench.optimizers.rule import Rule
 from gdbench.optimizers.schedule import Schedule
+from gdbench.problems.builtin.limits import Limit, limit
 from gdbench.problems.custom import Custom
 from gdbench.problems.problem import Problem
-from gdbench.records import FORMAT_VERSION, NUMERICS_VERSION, Row
-from gdbench.theory.limits import Limit, limit
+from gdbench.results.columns import FORMAT_VERSION, NUMERICS_VERSION, Row
 
 
 @dataclass(frozen=True, eq=False)

@@ -146,7 +146,7 @@ def test_a_trial_alone_equals_it_among_others(schedule, timing):
 
 
 def test_hyperparameters_share_a_block():
-    from gdbench.engine.blocks import make_blocks
+    from gdbench.engines.blocks import make_blocks
     from gdbench.plan.outline import outline
     from gdbench.plan.planner import Planner
     from gdbench.plan.request import Request

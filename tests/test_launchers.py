@@ -8,11 +8,11 @@ import servers
 from helpers import ROOT, assert_same_results, finish, process, runs_in, wait_for
 
 import gdbench
-from gdbench.engine.blocks import make_blocks
+from gdbench.engines.blocks import make_blocks
 from gdbench.plan.outline import outline
 from gdbench.plan.overrides import parse
 from gdbench.plan.planner import Planner
-from gdbench.plan.shards import balance
+from gdbench.session.launch import balance
 
 SWEEP = (
     "dataset=line,breast_cancer",

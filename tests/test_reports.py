@@ -11,8 +11,8 @@ import yaml
 from helpers import ROOT
 
 import gdbench
-from gdbench.report import table
 from gdbench.report.summary import Summary
+from gdbench.results import table
 
 FILES = {
     "results.parquet",

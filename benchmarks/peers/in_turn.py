@@ -7,7 +7,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from gdbench.report import table
+from gdbench.results import table
 from gdbench.tracking.runs import trial_run
 
 client = MlflowClient(sys.argv[1])

@@ -9,9 +9,9 @@ from gdbench.advice.data_causes import data_causes
 from gdbench.advice.lab import Finding, Lab, Result, result
 from gdbench.advice.run_causes import run_causes
 from gdbench.plan import spelling
-from gdbench.problems.supervised import Supervised
-from gdbench.records import Outcome
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.report.summary import Group, Summary
+from gdbench.results.columns import Outcome
 from gdbench.session.record import longest_budgets, problems_of
 from gdbench.trials import Trial
 
@@ -95,7 +95,12 @@ class _Answer:
             "title": title,
             "description": self._first.setup.problem.describe(),
             "sentences": text + choice.sentences,
-            "findings": [finding._asdict() for finding in self._findings(choice)]
+            "details": [],
+            "charts": [],
+            "findings": [
+                finding._asdict() | {"where": None, "cure": None}
+                for finding in self._findings(choice)
+            ]
             if examine
             else [],
         }

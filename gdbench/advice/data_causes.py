@@ -10,10 +10,10 @@ from gdbench import words
 from gdbench.advice.lab import Attempt, Finding, Lab, result
 from gdbench.kernels.layout import Array
 from gdbench.plan.request import Settings
-from gdbench.problems.design import Design
-from gdbench.problems.supervised import Supervised
-from gdbench.records import Outcome
-from gdbench.theory.curvature import sharpness, spectrum
+from gdbench.problems.builtin.curvature import sharpness, spectrum
+from gdbench.problems.builtin.design import Design
+from gdbench.problems.builtin.supervised import Supervised
+from gdbench.results.columns import Outcome
 from gdbench.trials import Trial
 from gdbench.words import number
 

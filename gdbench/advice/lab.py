@@ -5,15 +5,15 @@ from decimal import ROUND_FLOOR, Context
 from typing import NamedTuple
 
 from gdbench import words
-from gdbench.engine.blocks import Block
+from gdbench.engines.blocks import Block
 from gdbench.plan import planner
 from gdbench.plan.request import Settings
-from gdbench.records import Outcome, Row
-from gdbench.report import table
-from gdbench.report.rates import MARGIN, Pace
+from gdbench.problems.builtin.limits import EXACT
 from gdbench.report.summary import Summary
+from gdbench.results import table
+from gdbench.results.columns import Outcome, Row
+from gdbench.search.rates import MARGIN, Pace
 from gdbench.session.live import Session
-from gdbench.theory.limits import EXACT
 from gdbench.trials import Setup, Trial
 
 _SHARES_OF_LIMIT = (MARGIN, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gdbench import words
-from gdbench.engine.driver import weights_along
 from gdbench.kernels.layout import Array
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.function import FunctionProblem
-from gdbench.problems.supervised import Supervised
 from gdbench.report.summary import Group, Summary
+from gdbench.session.driver import weights_along
 from gdbench.session.live import Session
 from gdbench.session.record import longest_budgets, problems_of
 from gdbench.verdict.monitor import log_steps

@@ -7,9 +7,9 @@ import numpy as np
 from gdbench import words
 from gdbench.advice.lab import Finding, Lab, Result, result
 from gdbench.plan.request import Settings
-from gdbench.problems.supervised import Supervised
-from gdbench.records import Outcome, Row
-from gdbench.theory.limits import EXACT
+from gdbench.problems.builtin.limits import EXACT
+from gdbench.problems.builtin.supervised import Supervised
+from gdbench.results.columns import Outcome, Row
 from gdbench.trials import Trial
 from gdbench.words import number
 

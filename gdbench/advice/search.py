@@ -8,13 +8,13 @@ import numpy as np
 
 from gdbench.advice.lab import QUICK_WORK, round_down, step_work
 from gdbench.plan import planner
-from gdbench.problems.supervised import Supervised
-from gdbench.records import STABLE_OUTCOMES
-from gdbench.report import table
-from gdbench.report.rates import MARGIN
+from gdbench.problems.builtin.limits import EXACT
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.report.summary import Group, Summary
+from gdbench.results import table
+from gdbench.results.columns import STABLE_OUTCOMES
+from gdbench.search.rates import MARGIN
 from gdbench.session.live import Session
-from gdbench.theory.limits import EXACT
 from gdbench.trials import Trial
 
 # Just past an exact limit, growth takes this many steps to show.

@@ -7,9 +7,9 @@ from gdbench import words
 from gdbench.advice.lab import QUICK_WORK, Lab, result, step_work
 from gdbench.kernels.layout import Array
 from gdbench.optimizers.rule import Rule
-from gdbench.problems.supervised import LOSS_NAMES, Supervised
-from gdbench.records import Outcome, Row
+from gdbench.problems.builtin.supervised import LOSS_NAMES, Supervised
 from gdbench.report.summary import Group
+from gdbench.results.columns import Outcome, Row
 from gdbench.trials import Trial
 from gdbench.words import number
 

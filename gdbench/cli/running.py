@@ -8,7 +8,7 @@ from gdbench import words
 from gdbench.errors import StoreError
 from gdbench.plan.outline import Outline, advice_outline, outline
 from gdbench.plan.request import Request
-from gdbench.records import Outcome
+from gdbench.results.columns import Outcome
 
 if TYPE_CHECKING:
     from gdbench.report.digest import Digest

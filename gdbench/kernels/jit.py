@@ -18,7 +18,12 @@ from gdbench import machine
 Kernel = Any
 # Kernels allocate nothing, so they need no reference counts, which would cost more than a step.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_COMPILED_SOURCES = ("kernels/*.py", "models/*.py", "engine/loop.py", "verdict/statistics.py")
+_COMPILED_SOURCES = (
+    "kernels/*.py",
+    "models/*.py",
+    "engines/lanes/loop.py",
+    "verdict/statistics.py",
+)
 _lock = threading.RLock()
 log = logging.getLogger("gdbench")
 

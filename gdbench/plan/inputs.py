@@ -10,10 +10,10 @@ from gdbench.data import bundled, generated
 from gdbench.data.dataset import Dataset
 from gdbench.errors import InputError
 from gdbench.plan.request import Settings
-from gdbench.problems.design import Design
+from gdbench.problems.builtin.design import Design
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.function import Function, FunctionProblem
 from gdbench.problems.problem import Problem
-from gdbench.problems.supervised import Supervised
 from gdbench.problems.torch_model import TorchModel, TorchProblem
 
 T = TypeVar("T")

@@ -17,12 +17,12 @@ from gdbench.plan.inputs import Inputs, identity, keys_of
 from gdbench.plan.interpolation import Resolver
 from gdbench.plan.outline import Outline, refuse_size
 from gdbench.plan.request import READING, Settings
+from gdbench.problems.auto_rates import auto_rates
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.function import FunctionProblem
 from gdbench.problems.problem import Problem
-from gdbench.problems.supervised import Supervised
 from gdbench.problems.torch_model import TorchProblem
-from gdbench.records import MOST_WEIGHTS, Row
-from gdbench.theory.rates import auto_rates
+from gdbench.results.columns import MOST_WEIGHTS, Row
 from gdbench.trials import Setup, Trial
 
 _PER_TRIAL = ("lr", *BUDGETS)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gdbench import words
-from gdbench.records import Outcome, Row
 from gdbench.report.summary import Summary
+from gdbench.results.columns import Outcome, Row
 from gdbench.words import cell, number
 
 # A sweep's own facts, as sweep.json holds them.

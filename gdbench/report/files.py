@@ -2,15 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import yaml
 
-from gdbench.records import check_format
 from gdbench.report import html, markdown
 from gdbench.report.digest import Digest
-from gdbench.report.table import write_csv, write_parquet
+from gdbench.results.columns import check_format
+from gdbench.results.record import SweepRecord, completed
+from gdbench.results.table import write_csv, write_parquet
 
 RECORD, PARQUET = "sweep.json", "results.parquet"
 NAMES = (RECORD, PARQUET, "results.csv", "summary.csv", "config.yaml", "report.md", "report.html")
@@ -37,7 +37,7 @@ def write_results(table: pd.DataFrame, folder: Path) -> None:
     write_csv(table, folder / "results.csv")
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    record: dict[str, Any] = json.loads(path.read_bytes())
+def read_record(path: Path) -> SweepRecord:
+    record = json.loads(path.read_bytes())
     check_format(record["format_version"], path.name)
-    return record
+    return completed(record)

@@ -11,8 +11,8 @@ import pandas as pd
 
 from gdbench import machine
 from gdbench.kernels.layout import Array
-from gdbench.records import GAP_LEVELS, Outcome
 from gdbench.report.digest import Digest
+from gdbench.results.columns import GAP_LEVELS, Outcome
 from gdbench.words import cell
 
 _PAGE = Path(__file__).parent / "page"

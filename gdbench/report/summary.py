@@ -10,9 +10,9 @@ import pandas as pd
 
 from gdbench import words
 from gdbench.kernels.layout import Array
-from gdbench.records import GAP_LEVELS, Outcome, Row
-from gdbench.report.rates import Rates
-from gdbench.report.table import settings_of
+from gdbench.results.columns import GAP_LEVELS, Outcome, Row
+from gdbench.results.table import settings_of
+from gdbench.search.rates import Rates
 
 _STEP_COLUMNS = [*GAP_LEVELS, "steps_to_tol"]
 _NUMBERS = (

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gdbench import machine, words
-from gdbench.engine.blocks import Block, make_blocks
-from gdbench.engine.driver import Progress
-from gdbench.engine.run import run_blocks
+from gdbench.engines.blocks import Block, make_blocks
 from gdbench.plan.planner import Planner
-from gdbench.records import Row
+from gdbench.results.columns import Row
+from gdbench.session.driver import Progress
+from gdbench.session.pool import run_blocks
 from gdbench.session.progress import Bar
 from gdbench.trials import Trial
 
@@ -71,7 +71,7 @@ class Session:
 
         if not launching:
             return run_blocks(blocks(machine.cores()), machine.cores())
-        from gdbench.plan.shards import USUAL_SHARDS, Launch
+        from gdbench.session.launch import USUAL_SHARDS, Launch
 
         outline = self.planner.outline
         count = outline.options["shards"] or USUAL_SHARDS

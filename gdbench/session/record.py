@@ -9,9 +9,9 @@ from typing import Any
 from gdbench import words
 from gdbench.plan import spelling
 from gdbench.plan.request import OPTIONS
-from gdbench.problems.supervised import Supervised
-from gdbench.records import FORMAT_VERSION
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.report.summary import Group, Summary
+from gdbench.results.columns import FORMAT_VERSION
 from gdbench.session.live import Session
 from gdbench.tracking.address import redact
 

@@ -10,9 +10,10 @@ import pandas as pd
 
 from gdbench import words
 from gdbench.errors import InputError, StoreError
-from gdbench.report import files, table
+from gdbench.report import files
 from gdbench.report.digest import Digest
 from gdbench.report.summary import Summary
+from gdbench.results import table
 from gdbench.session import folder as folders
 from gdbench.session.progress import Bar
 from gdbench.tracking.recorder import Recorder

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 
 from gdbench.errors import StoreError
-from gdbench.records import MEASURED_COLUMNS, Row
+from gdbench.results.columns import MEASURED_COLUMNS, Row
 from gdbench.tracking.connect import Connection
 from gdbench.tracking.store import Store
 

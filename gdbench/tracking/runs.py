@@ -1,7 +1,6 @@
 """The one description of a run, which the bulk writer and MLflow's client both write."""
 
 import json
-import math
 import re
 import time
 from collections.abc import Mapping
@@ -10,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbench import words
-from gdbench.records import (
+from gdbench.results.columns import (
     LIST_COLUMNS,
     NUMBER_COLUMNS,
     RESULT_COLUMNS,
-    TEXT_COLUMNS,
     Outcome,
     Row,
+    blank,
     check_format,
 )
 
@@ -103,11 +102,11 @@ def trial_run(row: Row, sweep: str) -> Run:
 
 def row_of(run_id: str, tags: Mapping[str, str]) -> Row:
     record = record_of(tags)
-    absent = dict.fromkeys(NUMBER_COLUMNS, math.nan) | dict.fromkeys(TEXT_COLUMNS)
     lists = {
-        key: np.array(record[key], int if key == "curve_steps" else float) for key in LIST_COLUMNS
+        key: np.array(record.get(key, []), int if key == "curve_steps" else float)
+        for key in LIST_COLUMNS
     }
-    return absent | record | lists | {"run_id": run_id, "reused": True}
+    return blank() | record | lists | {"run_id": run_id, "reused": True}
 
 
 def sweep_run(record: Mapping[str, Any]) -> Run:

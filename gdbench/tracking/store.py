@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdbench.errors import StoreError
-from gdbench.records import Outcome, Row
+from gdbench.results.columns import Outcome, Row
+from gdbench.results.record import SweepRecord, completed
 from gdbench.tracking import runs
 from gdbench.tracking.address import Address
 
@@ -73,8 +74,8 @@ class Store(abc.ABC):
         """By its name or its run's id; the latest if none is named."""
         return next((sweep for sweep in self.sweeps() if wanted in (None, *sweep)), None)
 
-    def sweep_record(self, sweep: StoredSweep) -> dict[str, Any]:
-        return runs.record_of(self._records([sweep.run_id])[sweep.run_id])
+    def sweep_record(self, sweep: StoredSweep) -> SweepRecord:
+        return completed(runs.record_of(self._records([sweep.run_id])[sweep.run_id]))
 
     def _expect_transfer(self, size: int) -> None:
         """A store is silent while files travel, at perhaps a megabyte a second."""

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from gdbench.kernels.layout import LANES, Array, pack, unpack
-from gdbench.records import GAP_LEVELS, STABLE_OUTCOMES
+from gdbench.results.columns import GAP_LEVELS, STABLE_OUTCOMES
 from gdbench.verdict import statistics as stats
 from gdbench.verdict.outcome import Trajectories, classify
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from gdbench.kernels.layout import Array
-from gdbench.records import Outcome
+from gdbench.results.columns import Outcome
 from gdbench.verdict.statistics import LOW, PEAK, RISE, SUM
 
 # How far, as a gap, a loss must stand above its best to be oscillating: at some step of a

@@ -5,6 +5,7 @@ const SHADES = [
   ["plateau", "#56b4e9"],
   ["oscillating", "#f0d442"],
   ["relapsed", "#e69f00"],
+  ["collapsed", "#6b4c9a"],
   ["diverging", "#d55e00"],
   ["non_finite", "#8c2d1e"],
   ["error", "#777777"],
@@ -21,8 +22,8 @@ const MARKS = [
 function shadeOf(seeds) {
   const stable = seeds.filter((row) => trials.stable[row]).length;
   const worst = Math.max(...seeds.map((row) => trials.outcome[row]));
-  if (stable && stable < seeds.length) return 9;
-  return !stable && worst < 3 ? 8 : worst;
+  if (stable && stable < seeds.length) return 10;
+  return !stable && worst < 3 ? 9 : worst;
 }
 
 // Cells meet halfway between their positions.

@@ -12,10 +12,10 @@ from scipy import linalg
 from gdbench import machine
 from gdbench.kernels.layout import Array
 from gdbench.models.spec import LOGISTIC, SOFTMAX, SQUARED
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.custom import Custom
+from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Problem
-from gdbench.problems.supervised import Supervised
-from gdbench.theory.lanczos import largest_eigenvalue
 
 P = TypeVar("P", bound=Problem)
 T = TypeVar("T")

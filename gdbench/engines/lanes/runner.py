@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.engine import loop
-from gdbench.engine.blocks import Block
-from gdbench.engine.walker import Ending, Stretch, Walker
+from gdbench.engines.blocks import Block
+from gdbench.engines.engine import Ending, Stretch, Walker
+from gdbench.engines.lanes import loop
 from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
 from gdbench.models.kernel import model_kernel
 from gdbench.optimizers.compiled import FINITE_UPDATES, NUMERIC_UPDATES, compile_rule
 from gdbench.optimizers.program import GRADIENT_AT
 from gdbench.optimizers.rule import Rule
-from gdbench.problems.supervised import Supervised
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.trials import Setup
 from gdbench.verdict.statistics import observe_kernel
 

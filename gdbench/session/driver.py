@@ -8,23 +8,24 @@ from typing import Any
 import numpy as np
 
 from gdbench import machine, usercode
-from gdbench.engine.blocks import Block
-from gdbench.engine.lanes import LaneWalker
-from gdbench.engine.stepwise import StepWalker
-from gdbench.engine.walker import Ending, Walker
+from gdbench.engines.blocks import Block
+from gdbench.engines.engine import Ending, Walker
+from gdbench.engines.lanes.runner import LaneWalker
+from gdbench.engines.python.runner import StepWalker
 from gdbench.kernels.layout import Array
+from gdbench.problems.builtin.curvature import sharpness
+from gdbench.problems.builtin.limits import EXACT
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.custom import Custom
-from gdbench.problems.supervised import Supervised
-from gdbench.records import (
+from gdbench.results.columns import (
     LIST_COLUMNS,
     MEASURED_COLUMNS,
     MOST_WEIGHTS,
     NUMBER_COLUMNS,
     Outcome,
     Row,
+    blank,
 )
-from gdbench.theory.curvature import sharpness
-from gdbench.theory.limits import EXACT
 from gdbench.trials import Setup, Trial
 from gdbench.verdict.monitor import Monitor, log_steps
 
@@ -149,7 +150,7 @@ def _results(block: Block, walker: Walker, monitor: Monitor) -> dict[str, Row]:
         "lr_limit": limits,
         "lr_limit_kind": kinds,
     }
-    shared = dict.fromkeys(NUMBER_COLUMNS, math.nan) | dict.fromkeys(["error"])
+    shared = blank()
     shared |= {"optimum_loss": problem.optimum_loss, "machine": machine.description()}
     if isinstance(problem, Supervised):
         columns |= _fit_columns(problem, weights, setup.dtype)

@@ -5,10 +5,10 @@ import time
 
 import numpy as np
 
-from gdbench.engine import loop
-from gdbench.engine.blocks import Block
-from gdbench.engine.learners import new_learner
-from gdbench.engine.walker import Ending, Stretch, Walker
+from gdbench.engines.blocks import Block
+from gdbench.engines.engine import Ending, Stretch, Walker
+from gdbench.engines.lanes import loop
+from gdbench.engines.python.learners import new_learner
 from gdbench.kernels.layout import LANES, Array
 from gdbench.optimizers.rule import Rule
 

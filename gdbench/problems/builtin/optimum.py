@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from gdbench.kernels.layout import Array
-from gdbench.problems.design import upper_triangle
+from gdbench.problems.builtin.design import upper_triangle
 
 # Below this share of the largest singular value, scaled columns count as dependent.
 _RANK_TOLERANCE = 1e-13

@@ -9,10 +9,10 @@ import numpy as np
 from gdbench.optimizers.catalog import Optimizer
 from gdbench.optimizers.program import Program
 from gdbench.optimizers.rule import Rule
+from gdbench.problems.builtin.curvature import sharpness
+from gdbench.problems.builtin.limits import Limit
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.problem import Problem
-from gdbench.problems.supervised import Supervised
-from gdbench.theory.curvature import sharpness
-from gdbench.theory.limits import Limit
 
 # Round numbers at nearly equal ratios, so that grids overlap and their trials can be reused.
 _FINE, _COARSE = (1, 1.5, 2, 3, 5, 7), (1, 2, 5)

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from gdbench.records import (
+from gdbench.results.columns import (
     CURVE_COLUMNS,
     LIST_COLUMNS,
     NUMBER_COLUMNS,
     RESULT_COLUMNS,
     TEXT_COLUMNS,
     Row,
+    blank,
+    cells,
     check_format,
+    is_metric,
+    is_setting,
 )
 
 _LEADING = ("dataset", "model", "optimizer", "lr", "iterations", "outcome", "stable")
@@ -25,16 +29,19 @@ _FORMULA = r"[=+\-@\t\r]"
 
 
 def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
-    settings = sorted(set().union(*rows) - set(RESULT_COLUMNS))
-    order = [*_LEADING, *NUMBER_COLUMNS, *TEXT_COLUMNS, *settings, *RESULT_COLUMNS]
+    """The results table of these rows."""
+    listed = list(map(cells, rows))
+    others = sorted(set().union(*listed) - set(RESULT_COLUMNS))
+    metrics = [key for key in others if is_metric(key)]
+    order = [*_LEADING, *NUMBER_COLUMNS, *metrics, *TEXT_COLUMNS, *others, *RESULT_COLUMNS]
     columns = dict.fromkeys(order)
     return pd.DataFrame(
-        {key: _column(key, [row.get(key) for row in rows]) for key in columns}, copy=False
+        {key: _column(key, [row.get(key) for row in listed]) for key in columns}, copy=False
     )
 
 
 def _column(key: str, values: list[Any]) -> Any:
-    if key in NUMBER_COLUMNS:
+    if key in NUMBER_COLUMNS or is_metric(key):
         return np.array(values, float)
     if key in LIST_COLUMNS:
         return np.fromiter(values, object, len(values))
@@ -54,11 +61,13 @@ def to_rows(table: pd.DataFrame) -> list[Row]:
         if key not in NUMBER_COLUMNS and key not in LIST_COLUMNS and column.hasnans:
             values = [None if value != value else value for value in values]
         columns[str(key)] = values
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = zip(*columns.values(), strict=True)
+    return [cast(Row, dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def settings_of(table: pd.DataFrame) -> list[str]:
-    return [key for key in table.columns if key not in RESULT_COLUMNS]
+    """The names of the columns that say what was run."""
+    return [key for key in table.columns if is_setting(key)]
 
 
 def write_parquet(table: pd.DataFrame, path: Path) -> None:
@@ -68,8 +77,12 @@ def write_parquet(table: pd.DataFrame, path: Path) -> None:
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
+    """A table of any format, with the columns that its format lacked left empty."""
     table = pd.read_parquet(path)
     check_format(int(table["format_version"].max()), str(path.name))
+    for key, empty in blank().items():
+        if key not in table:
+            table[key] = _column(key, [empty] * len(table))
     sizes = table["batch_size"]
     if sizes.dtype == "str" and (sizes != "full").any():
         table["batch_size"] = np.array([s if s == "full" else int(s) for s in sizes], object)

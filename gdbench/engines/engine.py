@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbench.engine.blocks import Block
+from gdbench.engines.blocks import Block
 from gdbench.kernels.layout import Array
 
 

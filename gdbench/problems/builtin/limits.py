@@ -10,10 +10,10 @@ from gdbench import machine
 from gdbench.kernels.layout import Array
 from gdbench.optimizers.catalog import Optimizer
 from gdbench.optimizers.rule import Rule
+from gdbench.problems.builtin.curvature import once_for_each_problem, sharpness, spectrum
+from gdbench.problems.builtin.supervised import Supervised
+from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Problem
-from gdbench.problems.supervised import Supervised
-from gdbench.theory.curvature import once_for_each_problem, sharpness, spectrum
-from gdbench.theory.lanczos import largest_eigenvalue
 
 EXACT, MEAN_SQUARE, SAFE_BOUND = "exact", "mean_square", "safe_bound"
 # Past this many multiplications in one pass, the limit is found to four digits instead of ten.

@@ -26,13 +26,13 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext
 
 from gdbench import usercode, words
-from gdbench.engine.blocks import Block
-from gdbench.engine.driver import Progress, crashed
-from gdbench.engine.run import prepare, run_blocks
+from gdbench.engines.blocks import Block
 from gdbench.errors import GdbenchError, InputError
 from gdbench.plan.compose import composer_for
 from gdbench.plan.outline import Outline
-from gdbench.records import Row
+from gdbench.results.columns import Row
+from gdbench.session.driver import Progress, crashed
+from gdbench.session.pool import prepare, run_blocks
 
 USUAL_SHARDS = 8
 _BEAT, _SILENCE, _LONG_SILENCE = 0.5, 3.0, 30.0

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from gdbench import machine
-from gdbench.engine.blocks import Block
-from gdbench.engine.driver import Progress, run_block
-from gdbench.engine.lanes import kernels_for
-from gdbench.problems.supervised import Supervised
+from gdbench.engines.blocks import Block
+from gdbench.engines.lanes.runner import kernels_for
+from gdbench.problems.builtin.supervised import Supervised
+from gdbench.session.driver import Progress, run_block
 
 # Below this much work a block, threads would only take turns at the GIL.
 _WORTH_THREADS = 5e5

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from gdbench import machine
 from gdbench.kernels.layout import Array
-from gdbench.problems.optimum import Optimum
+from gdbench.problems.builtin.optimum import Optimum
 
 _NEWTON_STEPS = 200
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 
 from gdbench.kernels.layout import LANES
-from gdbench.problems.supervised import Supervised
+from gdbench.problems.builtin.supervised import Supervised
 from gdbench.trials import Setup, Trial
 
 _MOST_PACKS = 32

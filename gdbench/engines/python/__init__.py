@@ -1,0 +1,1 @@
+"""The plain Python engine: one trial at a time, a step at a time."""

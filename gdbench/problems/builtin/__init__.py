@@ -1,0 +1,1 @@
+"""The built-in models on a table, with their optimum, curvature and limits."""

@@ -1,1 +1,0 @@
-"""Curvature, and the learning rates that it allows."""
