@@ -3,17 +3,18 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import xxhash
 
+from gdbench.facts import Facts, Limit, Noise
+from gdbench.hashing import fingerprint
 from gdbench.optimizers.catalog import Optimizer
-from gdbench.optimizers.rule import Rule
 from gdbench.optimizers.schedule import Schedule
-from gdbench.problems.builtin.limits import Limit, limit
-from gdbench.problems.custom import Custom
-from gdbench.problems.problem import Problem
-from gdbench.results.columns import FORMAT_VERSION, NUMERICS_VERSION, Row
+from gdbench.problems.problem import Init, Problem
+from gdbench.results.columns import FORMAT_VERSION, NUMERICS_VERSION, Cell, Measured, Row
+
+_ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,10 @@ class Setup:
 
     Attributes:
         batch: rows in a batch; None for all of them.
+        accumulate: batches in an update.
+        autocast: the 16-bit type that the forward pass uses, or `none`.
         seed: 0 where nothing is random, so that it does not tell equal trials apart.
+        solo: whether the trial runs by itself, to be timed.
         columns: the settings as the results show them.
         given: the settings as they were asked for, to derive variations from.
     """
@@ -31,69 +35,103 @@ class Setup:
     optimizer: Optimizer
     hyperparameters: dict[str, Any]
     batch: int | None
-    replace: bool
+    sampling: str
+    accumulate: int
     schedule: Schedule
     clip: float | None
-    init: str | tuple[float, ...]
+    init: Init
     seed: int
     dtype: str
+    autocast: str
     tol: float
     solo: bool
     target_loss: float | None
-    columns: Row
+    columns: dict[str, Cell]
     given: dict[str, Any]
 
     @functools.cached_property
     def _identity(self) -> str:
-        optimizer = self.optimizer
-        effective = (
-            (NUMERICS_VERSION, self.problem.digest),
-            (optimizer.name, optimizer.source, _code_of(optimizer)),
-            sorted(self.hyperparameters.items()),
-            (self.batch, self.replace, tuple(self.schedule), self.clip, self.init, self.seed),
-            (self.dtype, self.tol, self.solo, self.target_loss),
+        return fingerprint(
+            (
+                (NUMERICS_VERSION, self.problem.digest),
+                self.optimizer.identity(self.hyperparameters),
+                (self.batch, self.sampling, self.accumulate, self.schedule, self.clip),
+                (self.init, self.seed, self.dtype, self.autocast),
+                (self.tol, self.solo, self.target_loss),
+            )
         )
-        return xxhash.xxh3_128_hexdigest(repr(effective).encode())
 
     def trial(self, lr: float, iterations: int) -> "Trial":
-        text = f"{self._identity} {lr!r} {iterations}"
+        """This setup at one rate and budget."""
+        text = f"{self._identity} {float(lr).hex()} {iterations}"
         return Trial(self, lr, iterations, xxhash.xxh3_128_hexdigest(text.encode())[:20])
+
+    @property
+    def needs_budget(self) -> bool:
+        """Whether a shorter run is not just the beginning of a longer one."""
+        return self.schedule.needs_budget or self.problem.needs_budget
+
+    @property
+    def replace(self) -> bool:
+        """Whether batches are drawn with replacement."""
+        return self.sampling == "replace"
 
     @functools.cached_property
     def limit(self) -> Limit:
-        if self.clip is not None or not self.schedule.is_constant:
+        """The rate above which theory predicts instability."""
+        if self.clip is not None or not self.schedule.is_constant or self.accumulate > 1:
             return Limit()
-        return limit(self.problem, self.optimizer, self.hyperparameters, self.batch, self.replace)
+        return self.problem.limit(self.optimizer, self.hyperparameters, self.batch, self.replace)
+
+    @property
+    def noise(self) -> Noise:
+        """What is random in a run."""
+        return self.problem.noise(self.batch)
 
     @property
     def noisy(self) -> bool:
         """Whether the loss that a step sees differs from the loss on all the data."""
-        return self.batch is not None or (
-            isinstance(self.problem, Custom) and self.problem.stochastic
+        return self.noise is not Noise.NONE
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        """All that the judge is told."""
+        problem = self.problem
+        return Facts(
+            optimum_loss=problem.optimum_loss,
+            lower_bound=problem.lower_bound,
+            constant_loss=problem.constant_loss,
+            target_loss=math.nan if self.target_loss is None else self.target_loss,
+            tol=self.tol,
+            noise=self.noise,
+            rounding=max(_ROUNDING[self.dtype], _ROUNDING.get(self.autocast, 0)),
+            convex=problem.convex,
+            can_collapse=not problem.convex,
+            limit=self.limit,
         )
+
+    @functools.cached_property
+    def auto_rates(self) -> list[float]:
+        """The grid of `lr=auto`."""
+        return self.problem.rates(self.optimizer, self.hyperparameters, self.batch, self.limit)
 
     @property
     def updates_per_epoch(self) -> float:
-        share = self.problem.rows / (self.batch or self.problem.rows)
-        return share if self.replace else math.ceil(share)
-
-
-@functools.lru_cache(maxsize=64)
-def _code_of(optimizer: Optimizer) -> str:
-    """A user's rule by what it computes, which covers its helpers and constants too."""
-    if isinstance(optimizer, Rule) and optimizer.function.__module__.startswith("gdbench."):
-        return ""
-    return repr(optimizer.program if isinstance(optimizer, Rule) else optimizer.cls)
+        """How many updates pass over the data once."""
+        return self.problem.updates_per_epoch(self.batch, self.sampling, self.accumulate)
 
 
 class Trial(NamedTuple):
+    """One setup at one rate, for one budget of updates. Equal work has an equal `id`."""
+
     setup: Setup
     lr: float
     iterations: int
     id: str
 
-    def row(self, measured: Row) -> Row:
-        return {
+    def row(self, measured: Measured) -> Row:
+        """The trial's line in the results table."""
+        row = {
             **self.setup.columns,
             "lr": self.lr,
             "iterations": self.iterations,
@@ -102,3 +140,4 @@ class Trial(NamedTuple):
             "problem_id": self.setup.problem.digest,
             "format_version": FORMAT_VERSION,
         }
+        return cast(Row, row)

@@ -10,7 +10,7 @@ from gdbench import words
 from gdbench.advice.lab import Attempt, Finding, Lab, result
 from gdbench.kernels.layout import Array
 from gdbench.plan.request import Settings
-from gdbench.problems.builtin.curvature import sharpness, spectrum
+from gdbench.problems.builtin.curvature import spectrum
 from gdbench.problems.builtin.design import Design
 from gdbench.problems.builtin.supervised import Supervised
 from gdbench.results.columns import Outcome
@@ -80,7 +80,7 @@ def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
     if len(np.unique(others.y)) > 1:
         without = lab.tune(lab.vary(trial, {"dataset.name": "file", "dataset.path": others}))
         if without:
-            gain = sharpness(problem) / sharpness(without.trial.setup.problem)
+            gain = problem.sharpness / without.trial.setup.problem.sharpness
             name = trial.setup.columns["optimizer"]
             text += (
                 f" Without it the loss bends {number(gain, 2)} times less, and {name} at "

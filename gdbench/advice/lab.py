@@ -5,13 +5,12 @@ from decimal import ROUND_FLOOR, Context
 from typing import NamedTuple
 
 from gdbench import words
-from gdbench.engines.blocks import Block
+from gdbench.engines.blocks import step_work
 from gdbench.plan import planner
 from gdbench.plan.request import Settings
-from gdbench.problems.builtin.limits import EXACT
 from gdbench.report.summary import Summary
 from gdbench.results import table
-from gdbench.results.columns import Outcome, Row
+from gdbench.results.columns import LimitKind, Outcome, Row
 from gdbench.search.rates import MARGIN, Pace
 from gdbench.session.live import Session
 from gdbench.trials import Setup, Trial
@@ -49,10 +48,6 @@ def round_down(value: float, digits: int = 2) -> float:
     return float(Context(digits, ROUND_FLOOR).create_decimal(repr(float(value))))
 
 
-def step_work(trial: Trial) -> float:
-    return Block([{trial.iterations: trial}]).step_work
-
-
 def result(row: Row) -> str:
     """How a trial ended, as a predicate."""
     steps = words.count(row["iterations"], "step")
@@ -76,7 +71,12 @@ class Lab:
         )
 
     def run(self, trial: Trial) -> Row:
+        """A trial's results. It stays out of the sweep's table and the store."""
         return self.session.probe([trial])[0]
+
+    def run_all(self, trials: list[Trial]) -> list[Row]:
+        """The same for several, which engines may advance together."""
+        return self.session.probe(trials)
 
     def tune(self, trial: Trial) -> Attempt | None:
         """The trial's setup over a grid of rates, for fewer steps if they are costly.
@@ -95,7 +95,7 @@ class Lab:
 
 
 def _rates(setup: Setup) -> list[float]:
-    if setup.limit.kind == EXACT:
+    if setup.limit.kind == LimitKind.EXACT:
         return [round_down(share * setup.limit.rate) for share in _SHARES_OF_LIMIT]
     rates = planner.rates(setup)
     return rates[:: math.ceil(len(rates) / 16)]

@@ -12,7 +12,7 @@ from gdbench.report.summary import Group, Summary
 from gdbench.session.driver import weights_along
 from gdbench.session.live import Session
 from gdbench.session.record import longest_budgets, problems_of
-from gdbench.verdict.monitor import log_steps
+from gdbench.verdict.judge import log_steps
 
 _MARKS = (0.1, 0.2, 0.4, 1.0)
 _MOST_PICTURES, _MOST_PATHS, _MOST_POINTS = 6, 8, 400

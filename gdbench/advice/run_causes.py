@@ -7,9 +7,8 @@ import numpy as np
 from gdbench import words
 from gdbench.advice.lab import Finding, Lab, Result, result
 from gdbench.plan.request import Settings
-from gdbench.problems.builtin.limits import EXACT
 from gdbench.problems.builtin.supervised import Supervised
-from gdbench.results.columns import Outcome, Row
+from gdbench.results.columns import LimitKind, Outcome, Row
 from gdbench.trials import Trial
 from gdbench.words import number
 
@@ -160,7 +159,11 @@ def _closer(lab: Lab, trial: Trial, row: Row) -> str:
 
 def _transient(results: Results) -> Iterator[Finding]:
     for trial, row in results:
-        if row["lr_limit_kind"] == EXACT and trial.lr < row["lr_limit"] and row["start_loss"] > 0:
+        if (
+            row["lr_limit_kind"] == LimitKind.EXACT
+            and trial.lr < row["lr_limit"]
+            and row["start_loss"] > 0
+        ):
             rise = np.fmax.reduce(row["curve_loss"]) / row["start_loss"]
             if 1 < rise < np.inf and (rise > 2 or not row["stable"]):
                 yield Finding(

@@ -8,11 +8,10 @@ import numpy as np
 
 from gdbench.advice.lab import QUICK_WORK, round_down, step_work
 from gdbench.plan import planner
-from gdbench.problems.builtin.limits import EXACT
 from gdbench.problems.builtin.supervised import Supervised
 from gdbench.report.summary import Group, Summary
 from gdbench.results import table
-from gdbench.results.columns import STABLE_OUTCOMES
+from gdbench.results.columns import STABLE_OUTCOMES, LimitKind
 from gdbench.search.rates import MARGIN
 from gdbench.session.live import Session
 from gdbench.trials import Trial
@@ -34,7 +33,7 @@ class _Bracket:
     def __init__(self, trial: Trial, low: float, high: float) -> None:
         self.trial, self.low, self.high = trial, low, high
         self._reach = low / _FARTHEST if math.isinf(high) else high / _FARTHEST, low * _FARTHEST
-        exact = trial.setup.limit.kind == EXACT
+        exact = trial.setup.limit.kind == LimitKind.EXACT
         self._budget = max(trial.iterations, _PATIENT_STEPS) if exact else trial.iterations
         cheap = step_work(trial) * self._budget < 4 * QUICK_WORK
         built_in = isinstance(trial.setup.problem, Supervised)
@@ -68,7 +67,7 @@ def _brackets(session: Session, summary: Summary, group: Group) -> Iterator[_Bra
             by_seed.setdefault(session.trials[row].setup.seed, []).append(row)
     for rows in by_seed.values():
         trials = [session.trials[row] for row in rows]
-        if trials[0].setup.limit.kind == EXACT:
+        if trials[0].setup.limit.kind == LimitKind.EXACT:
             patient = [t.setup.trial(t.lr, max(t.iterations, _PATIENT_STEPS)) for t in trials]
             outcomes = [row["outcome"] for row in session.probe(patient)]
         else:

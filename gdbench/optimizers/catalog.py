@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import importlib
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gdbench import usercode
 from gdbench.errors import InputError, unknown
+from gdbench.hashing import fingerprint
 from gdbench.optimizers.rule import Rule, rule
 
 _USER_FOLDERS = (Path(), Path("optimizers"))
@@ -28,6 +30,12 @@ class TorchClass:
     @property
     def source(self) -> str:
         return usercode.source_of(self.cls)
+
+    def identity(self, hyperparameters: Mapping[str, Any]) -> str:
+        """A hash of the class's code and its settings."""
+        return fingerprint(
+            (self.name, self.source, {k: str(v) for k, v in hyperparameters.items()})
+        )
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:

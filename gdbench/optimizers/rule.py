@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, overload
 
 from gdbench import usercode
 from gdbench.errors import InputError
+from gdbench.hashing import fingerprint
 from gdbench.optimizers.program import GRADIENT_AT, Program
 
 # A rule's arguments: NumPy arrays or numbers, as far as the rule can tell.
@@ -60,13 +61,20 @@ class Rule:
 
     @functools.cached_property
     def program(self) -> Program:
-        from gdbench.optimizers.trace import trace
+        from gdbench.optimizers.tracer import trace
 
         names = list(self.hyperparameters)
         try:
             return trace(self.function, names)
         except Exception as error:
             raise InputError(f"The rule {self.name} fails. {usercode.explain(error)}") from None
+
+    def identity(self, hyperparameters: Mapping[str, Any]) -> str:
+        """A hash of what the rule computes, which covers its helpers and constants too."""
+        program = self.program
+        return fingerprint(
+            (self.name, self.source, program.nodes, program.outputs, hyperparameters)
+        )
 
     @property
     def looks_ahead(self) -> bool:

@@ -12,9 +12,9 @@ from gdbench.errors import InputError
 from gdbench.plan.request import Settings
 from gdbench.problems.builtin.design import Design
 from gdbench.problems.builtin.supervised import Supervised
-from gdbench.problems.function import Function, FunctionProblem
+from gdbench.problems.function import Function
 from gdbench.problems.problem import Problem
-from gdbench.problems.torch_model import TorchModel, TorchProblem
+from gdbench.problems.pytorch.problem import TorchModel
 
 T = TypeVar("T")
 _BUILT_IN: dict[str, Callable[..., Dataset]] = {
@@ -60,7 +60,9 @@ class Inputs:
     def problem(self, settings: Settings) -> tuple[str, Problem]:
         """The name that results give it, and the problem."""
         if settings["problem"] is not None:
-            custom = self._once(_custom, settings["problem"], settings["device"])
+            custom = self._once(
+                _custom, settings["problem"], settings["device"], settings["validation"]
+            )
             return self._label(custom.name, settings["problem"]), custom
         if settings["device"] != "cpu":
             raise InputError("device applies to PyTorch problems; the built-in models use the CPU.")
@@ -106,19 +108,15 @@ def _dataset(name: str, own: tuple[tuple[str, Any], ...]) -> Dataset:
     return sources.pair(**dict(own)) if name == "pair" else sources.read(**dict(own))
 
 
-def _custom(given: Any, device: str) -> FunctionProblem | TorchProblem:
+def _custom(given: Any, device: str, validation: float) -> Problem:
     source = ""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
         given = usercode.load(path).get("problem")
         source = path.read_bytes().hex()
-    if isinstance(given, TorchModel):
-        return TorchProblem(given, source, device)
-    if not isinstance(given, Function):
+    if not isinstance(given, Function | TorchModel):
         raise InputError(
             "problem must be a gdbench.Function or a gdbench.TorchModel, or a Python file that "
             "assigns one to the name `problem`."
         )
-    if device != "cpu":
-        raise InputError("device applies to PyTorch problems.")
-    return FunctionProblem(given, source)
+    return given.as_problem(source, device, validation)

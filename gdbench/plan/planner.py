@@ -17,12 +17,8 @@ from gdbench.plan.inputs import Inputs, identity, keys_of
 from gdbench.plan.interpolation import Resolver
 from gdbench.plan.outline import Outline, refuse_size
 from gdbench.plan.request import READING, Settings
-from gdbench.problems.auto_rates import auto_rates
-from gdbench.problems.builtin.supervised import Supervised
-from gdbench.problems.function import FunctionProblem
 from gdbench.problems.problem import Problem
-from gdbench.problems.torch_model import TorchProblem
-from gdbench.results.columns import MOST_WEIGHTS, Row
+from gdbench.results.columns import MOST_WEIGHTS, Cell
 from gdbench.trials import Setup, Trial
 
 _PER_TRIAL = ("lr", *BUDGETS)
@@ -72,20 +68,19 @@ class Planner:
         label, problem = self._inputs.problem(settings)
         if isinstance(optimizer, Rule):
             _ = optimizer.program
-        elif not isinstance(problem, TorchProblem):
-            raise InputError(
-                f"{optimizer.name} is a torch.optim class: it needs a PyTorch problem."
-            )
-        batch, replace = _batch(settings, problem)
+        batch, sampling = _batch(settings, problem)
         init = _init(settings["init"], problem)
         dtype = problem.default_dtype if settings["dtype"] == "auto" else settings["dtype"]
-        if dtype == "float32" and isinstance(problem, Supervised) and not problem.fits_float32:
-            raise InputError(f"{label} has values past float32's range. Use dtype=float64.")
-        has_chance = isinstance(problem, TorchProblem) and (problem.seeded or problem.stochastic)
+        asked = settings["batch_size"]
+        if reason := problem.refusal(
+            None if asked == "full" else asked if problem.rows == 1 else batch, dtype
+        ):
+            raise InputError(reason)
+        has_chance = problem.starts_by_seed or problem.is_random
         seed = settings["seed"] if batch or init == "random" or has_chance else 0
         columns = _columns(settings, problem) | {"dataset": label, "init": init, "dtype": dtype}
         columns = {key: _cell(value) for key, value in columns.items()}
-        effective = columns | {"seed": seed, "sampling": replace}
+        effective = columns | {"seed": seed, "sampling": sampling}
         key = id(problem), optimizer, identity(tuple(effective.items()))
         if key not in self._setups:
             self._setups[key] = Setup(
@@ -95,7 +90,9 @@ class Planner:
                     name: settings[f"optimizer.{name}"] for name in optimizer.defaults
                 },
                 batch=batch,
-                replace=replace,
+                sampling=sampling,
+                accumulate=settings["accumulate"],
+                autocast=settings["autocast"],
                 schedule=Schedule(settings["schedule.name"], **keys_of("schedule", settings)),
                 clip=settings["clip"],
                 init=init,
@@ -127,8 +124,7 @@ def rates(setup: Setup, asked: Sequence[Any] = ("auto",)) -> list[float]:
     given = [rate for rate in asked if rate != "auto"]
     if len(given) == len(asked):
         return given
-    context = setup.problem, setup.optimizer, setup.hyperparameters, setup.batch, setup.limit
-    return sorted({*given, *auto_rates(*context)})
+    return sorted({*given, *setup.auto_rates})
 
 
 def _budgets(setup: Setup, iterations: Sequence[int], epochs: Sequence[float | None]) -> list[int]:
@@ -136,38 +132,26 @@ def _budgets(setup: Setup, iterations: Sequence[int], epochs: Sequence[float | N
     return [*by_epochs, *(iterations if None in epochs else ())]
 
 
-def _batch(settings: Settings, problem: Problem) -> tuple[int | None, bool]:
-    size, replace = settings["batch_size"], settings["sampling"] == "replace"
-    if size != "full" and isinstance(problem, FunctionProblem):
-        raise InputError(
-            f"A function has no rows to draw batches of {size} from. Use optimizer=gd."
-        )
-    if size == "full" or (size >= problem.rows and not replace):
-        return None, False
-    if isinstance(problem, Supervised):
-        needed = 16.0 * machine.cores() * size * len(problem.design.names)
-        machine.require_memory(needed, f"A batch of {size:,} rows", "Lower batch_size.")
-    return size, replace
+def _batch(settings: Settings, problem: Problem) -> tuple[int | None, str]:
+    size, sampling = settings["batch_size"], settings["sampling"]
+    if size == "full" or (size >= problem.rows and sampling != "replace"):
+        return None, "shuffle"
+    return size, sampling
 
 
 def _init(init: str | tuple[float, ...], problem: Problem) -> str | tuple[float, ...]:
     if isinstance(init, tuple) and len(init) != problem.size:
-        names = problem.design.names if isinstance(problem, Supervised) and problem.convex else []
-        order = f" ({words.some(names)})" if len(names) == problem.size else ""
+        order = f" ({words.some(problem.weight_names)})" if problem.weight_names else ""
         raise InputError(
             f"init has {words.count(len(init), 'number')}, and the model has "
             f"{words.count(problem.size, 'weight')}{order}."
         )
-    if init != "auto":
-        return init
-    if not isinstance(problem, Supervised):
-        return "given"
-    return "zeros" if problem.convex else "random"
+    return problem.default_init if init == "auto" else init
 
 
-def _columns(settings: Settings, problem: Problem) -> Row:
-    built_in = isinstance(problem, Supervised)
-    hidden = {*_NOT_COLUMNS, *([] if isinstance(problem, TorchProblem) else ["device"])}
+def _columns(settings: Settings, problem: Problem) -> dict[str, Cell]:
+    built_in = not problem.is_users_code
+    hidden = {*_NOT_COLUMNS, "device"}
     if settings["dataset.name"] == "synthetic":
         hidden.remove("dataset.features")
     columns = {
@@ -177,8 +161,8 @@ def _columns(settings: Settings, problem: Problem) -> Row:
         and not key.endswith(".name")
         and (built_in or key.split(".")[0] not in BUILT_IN_ONLY)
     }
-    if isinstance(problem, Supervised) and "dataset.target" in columns:
-        columns["dataset.target"] = problem.design.dataset.target
+    if problem.table_form and "dataset.target" in columns:
+        columns["dataset.target"] = problem.table_form.design.dataset.target
     return columns | ({} if built_in and settings["model"] != "auto" else problem.settings)
 
 

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gdbench.facts import Limit
 from gdbench.optimizers.catalog import Optimizer
 from gdbench.optimizers.program import Program
 from gdbench.optimizers.rule import Rule
-from gdbench.problems.builtin.curvature import sharpness
-from gdbench.problems.builtin.limits import Limit
-from gdbench.problems.builtin.supervised import Supervised
-from gdbench.problems.problem import Problem
+
+if TYPE_CHECKING:
+    from gdbench.problems.problem import Problem
 
 # Round numbers at nearly equal ratios, so that grids overlap and their trials can be reused.
 _FINE, _COARSE = (1, 1.5, 2, 3, 5, 7), (1, 2, 5)
@@ -40,18 +40,18 @@ def _step_lengths(
 
 
 def auto_rates(
-    problem: Problem,
+    problem: "Problem",
     optimizer: Optimizer,
     hyperparameters: Mapping[str, Any],
     batch: int | None,
     predicted: Limit,
 ) -> list[float]:
-    curvature = sharpness(problem)
+    curvature, table = problem.sharpness, problem.table_form
     if not isinstance(optimizer, Rule) or not curvature > 0:
         return grid(*_WITHOUT_THEORY)
     if optimizer.rates:
         return grid(*optimizer.rates)
-    if predicted.kind and isinstance(problem, Supervised) and problem.model.least_squares:
+    if predicted.kind and table and table.model.least_squares:
         return grid(predicted.rate / 3e3, predicted.rate * (5 if batch is None else 20))
     (*_, small), (first, *_, large) = (
         _step_lengths(optimizer.program, hyperparameters, g) for g in (1.0, 1e3)
@@ -59,17 +59,17 @@ def auto_rates(
     if not 0 < small < math.inf:
         return grid(*_WITHOUT_THEORY)
     if large > 100 * small:
-        if batch and isinstance(problem, Supervised):
-            curvature *= batch * problem.factor_for(batch) / problem.rows
-            curvature /= problem.factor_for(problem.rows)
-        quadratic = isinstance(problem, Supervised) and problem.model.least_squares
+        if batch and table:
+            curvature *= batch * table.factor_for(batch) / problem.rows
+            curvature /= table.factor_for(problem.rows)
+        quadratic = table and table.model.least_squares
         guide = 2 / curvature
         return grid(guide / (1e4 if batch else 1e3) / small, guide * (20 if quadratic else 1e3))
     # The rule's steps have a length of their own, to be set against the problem's distances.
     low, high = 1e-5, 30.0
-    if isinstance(problem, Supervised) and problem.model.convex:
+    if table and table.model.convex:
         width = math.sqrt((problem.constant_loss or 1) / curvature)
-        best = problem.optimum.weights
+        best = table.optimum.weights
         distance = max(width, float(abs(best).max()) if best is not None else 10 * width)
         low, high = min(width / 30, distance / 1e4), max(300 * width, 30 * distance)
     low, high = low / small, high / small

@@ -1,27 +1,29 @@
-"""Problems whose loss is the user's own code."""
+"""What the problems whose loss is the user's own code have in common."""
 
 import abc
+import contextlib
+import functools
 from collections.abc import Callable
-from typing import Any
 
-import xxhash
+import numpy as np
 
+from gdbench import machine
 from gdbench.kernels.layout import Array
+from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Problem
 
 
 class Custom(Problem):
-    name: str
-    # Whether the training loss is random even at full batch, as under dropout.
-    stochastic = False
+    """A user's problem whose curvature can be probed."""
 
     @abc.abstractmethod
     def hessian_product(self) -> Callable[[Array], Array]:
         """Multiplies by the Hessian at the starting point."""
 
-
-def fingerprint(texts: list[Any], arrays: list[Array]) -> str:
-    digest = xxhash.xxh3_64(repr(texts).encode())
-    for values in arrays:
-        digest.update(values.tobytes())
-    return digest.hexdigest()
+    @functools.cached_property
+    def sharpness(self) -> float:
+        start = np.random.default_rng(0).standard_normal(self.size)
+        # A guide is not worth failing for: some code has no second derivative, or none nearby.
+        with contextlib.suppress(Exception), machine.serial_blas():
+            return largest_eigenvalue(self.hessian_product(), start, 3e-3, most_steps=12)
+        return np.nan

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from gdbench import usercode, words
 from gdbench.errors import InputError
+from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
-from gdbench.problems.custom import Custom, fingerprint
+from gdbench.problems.custom import Custom
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,12 @@ class Function:
     loss_and_gradient: Callable[[Any], tuple[Any, Any]]
     start: ArrayLike
     name: str = ""
+
+    def as_problem(self, source: str, device: str, validation: float) -> "FunctionProblem":
+        """`source` is a fingerprint of the file that made it, if one did."""
+        if device != "cpu":
+            raise InputError("device applies to PyTorch problems.")
+        return FunctionProblem(self, source)
 
 
 class FunctionProblem(Custom):
@@ -58,6 +65,15 @@ class FunctionProblem(Custom):
         if gradient.size != self.size:
             raise ValueError(f"the gradient has {gradient.size} entries for {self.size} weights")
         return float(np.asarray(loss).item()), gradient
+
+    @property
+    def function_form(self) -> "FunctionProblem":
+        return self
+
+    def refusal(self, batch: int | None, dtype: str) -> str | None:
+        if batch:
+            return f"A function has no rows to draw batches of {batch} from. Use optimizer=gd."
+        return None
 
     def describe(self) -> str:
         return f"a NumPy function of {words.count(self.size, 'weight')}."

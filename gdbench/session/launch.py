@@ -26,11 +26,11 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext
 
 from gdbench import usercode, words
-from gdbench.engines.blocks import Block
+from gdbench.engines.engine import Block
 from gdbench.errors import GdbenchError, InputError
 from gdbench.plan.compose import composer_for
 from gdbench.plan.outline import Outline
-from gdbench.results.columns import Row
+from gdbench.results.columns import Measured
 from gdbench.session.driver import Progress, crashed
 from gdbench.session.pool import prepare, run_blocks
 
@@ -55,7 +55,7 @@ def balance(blocks: Sequence[Block], count: int) -> list[list[Block]]:
     return shards
 
 
-def _hand_over(folder: Path, results: dict[str, Row]) -> None:
+def _hand_over(folder: Path, results: dict[str, Measured]) -> None:
     draft = folder / f"{uuid.uuid4().hex}.draft"
     draft.write_bytes(pickle.dumps(results))
     draft.replace(draft.with_suffix(".results"))
@@ -119,14 +119,14 @@ class Launch:
     def _unfinished(self, shards: list[int]) -> list[int]:
         return [shard for shard in shards if not (self._folder / f"{shard}.done").exists()]
 
-    def _collect(self) -> dict[str, Row]:
-        results: dict[str, Row] = {}
+    def _collect(self) -> dict[str, Measured]:
+        results: dict[str, Measured] = {}
         for path in self._folder.glob("*.results"):
             results |= pickle.loads(path.read_bytes())
             path.unlink()
         return results
 
-    def _round(self, shards: list[int]) -> Iterator[dict[str, Row]]:
+    def _round(self, shards: list[int]) -> Iterator[dict[str, Measured]]:
         """Lasts while some job is queued or beating.
 
         A launcher may return at its first failure while other jobs run, and on a Slurm without
@@ -151,7 +151,7 @@ class Launch:
         yield self._collect()
         launcher.join(_SILENCE)
 
-    def _attempts(self, shards: list[int]) -> Iterator[dict[str, Row]]:
+    def _attempts(self, shards: list[int]) -> Iterator[dict[str, Measured]]:
         yield from self._round(shards)
         if not any(self._folder.glob("*.beat")):
             raise GdbenchError(f"The launcher started no job. {self._failure}")
@@ -167,7 +167,7 @@ class Launch:
             return
         prepare(blocks)
         shards = balance(blocks, count)
-        missing = {trial.id for block in blocks for lane in block.lanes for trial in lane.values()}
+        missing = {trial.id for block in blocks for t in block.trajectories for trial in t.values()}
         total = len(missing)
         self._folder.mkdir(parents=True)
         try:
@@ -175,7 +175,9 @@ class Launch:
             for results in self._attempts(list(range(len(shards)))):
                 new = {trial: row for trial, row in results.items() if trial in missing}
                 missing -= set(new)
-                yield len(new) / total, new
-            yield 0.0, dict.fromkeys(missing, crashed(f"Its job was lost. {self._failure}"))
+                yield Progress(len(new) / total, new)
+            yield Progress(
+                0.0, dict.fromkeys(missing, crashed(f"Its job was lost. {self._failure}"))
+            )
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gdbench import machine, words
-from gdbench.engines.blocks import Block, make_blocks
+from gdbench.engines.blocks import make_blocks
+from gdbench.engines.engine import Block
 from gdbench.plan.planner import Planner
-from gdbench.results.columns import Row
+from gdbench.results.columns import Measured, Row
 from gdbench.session.driver import Progress
 from gdbench.session.pool import run_blocks
 from gdbench.session.progress import Bar
@@ -15,8 +16,6 @@ from gdbench.trials import Trial
 
 if TYPE_CHECKING:
     from gdbench.tracking.recorder import Recorder
-
-_NEW = {"run_id": None, "reused": False}
 
 
 class Session:
@@ -27,7 +26,7 @@ class Session:
         self.trials: list[Trial] = []
         self.rows: list[Row] = []
         self._included: set[Trial] = set()
-        self._measured: dict[str, Row] = {}
+        self._measured: dict[str, Measured] = {}
 
     def include(self, trials: Iterable[Trial]) -> int:
         """Make trials part of the sweep. Returns how many were not yet."""
@@ -59,8 +58,6 @@ class Session:
         done = 0.0
         with Bar(f"Running {words.count(len(trials), 'trial')}") as bar:
             for share, results in self._execute(trials, launching):
-                for row in results.values():
-                    row.update(_NEW)
                 self._measured |= results
                 bar.show(done := done + share)
                 yield results

@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from gdbench import machine
-from gdbench.engines.blocks import Block
-from gdbench.engines.lanes.runner import kernels_for
-from gdbench.problems.builtin.supervised import Supervised
+from gdbench.engines.engine import Block
 from gdbench.session.driver import Progress, run_block
+from gdbench.verdict.statistics import observe_kernel
 
 # Below this much work a block, threads would only take turns at the GIL.
 _WORTH_THREADS = 5e5
@@ -21,9 +20,10 @@ def prepare(blocks: Sequence[Block]) -> None:
     """Compute what blocks share, so that neither threads nor workers repeat it."""
     with machine.serial_blas(), np.errstate(all="ignore"):
         for block in blocks:
-            if isinstance(block.setup.problem, Supervised):
-                kernels_for(block.setup)
-                _ = block.setup.problem.optimum_loss, block.setup.limit
+            block.engine.prepare(block)
+            if block.engine.is_compiled:
+                _ = block.setup.facts
+        observe_kernel()
 
 
 def _weighted(block: Block, total: float) -> Iterator[Progress]:
@@ -33,7 +33,7 @@ def _weighted(block: Block, total: float) -> Iterator[Progress]:
             progress = next(stretches, None)
         if progress is None:
             return
-        yield progress[0] * block.work / total, progress[1]
+        yield Progress(progress.share * block.work / total, progress.results)
 
 
 def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator[Progress]:
@@ -71,7 +71,7 @@ def run_blocks(blocks: Sequence[Block], threads: int) -> Iterator[Progress]:
     """
     prepare(blocks)
     total = sum(block.work for block in blocks)
-    built_in = [block for block in blocks if isinstance(block.setup.problem, Supervised)]
+    built_in = [block for block in blocks if block.engine.is_compiled]
     shared = [block for block in built_in if not block.setup.solo]
     if len(shared) < 2 or sum(block.work for block in shared) < _WORTH_THREADS * len(shared):
         shared = []

@@ -9,7 +9,6 @@ from typing import Any
 from gdbench import words
 from gdbench.plan import spelling
 from gdbench.plan.request import OPTIONS
-from gdbench.problems.builtin.supervised import Supervised
 from gdbench.report.summary import Group, Summary
 from gdbench.results.columns import FORMAT_VERSION
 from gdbench.session.live import Session
@@ -78,9 +77,7 @@ def _problem(session: Session, title: str, row: int) -> dict[str, str]:
     return {
         "title": title,
         "dataset": setup.columns["dataset"],
-        "digest": problem.design.dataset.digest
-        if isinstance(problem, Supervised)
-        else problem.digest,
+        "digest": problem.data_digest,
         "description": problem.describe(),
     }
 

@@ -31,14 +31,13 @@ def _observe(
     losses: Array,
     steps: Array,
     cuts: Array,
-    packs: Array,
     levels: Array,
     record: Array,
     windows: Array,
     stay: float,
 ) -> None:
-    """`losses[i]` belongs to pack `packs[i]`; window w is `steps[cuts[w] : cuts[w + 1]]`."""
-    for source, p in enumerate(packs):
+    """`losses` is (steps, packs, LANES); window w is `steps[cuts[w] : cuts[w + 1]]`."""
+    for p in range(losses.shape[1]):
         under = load(levels, p, 0), load(levels, p, 1), load(levels, p, 2), load(levels, p, 3)
         since = load(record, p, 0), load(record, p, 1), load(record, p, 2), load(record, p, 3)
         tol, far = load(levels, p, TOL), load(levels, p, FAR)
@@ -50,7 +49,7 @@ def _observe(
             low, peak = load(windows, p, row + LOW), load(windows, p, row + PEAK)
             total, rise = load(windows, p, row + SUM), load(windows, p, row + RISE)
             for i in range(cuts[window], cuts[window + 1]):
-                loss, step = load(losses, source, i), steps[i]
+                loss, step = load(losses, i, p), steps[i]
                 best, low, peak = smaller(loss, best), smaller(loss, low), larger(loss, peak)
                 total, rise = total + loss, larger(loss - best, rise)
                 since = (
@@ -76,8 +75,6 @@ def _observe(
 @functools.cache
 def observe_kernel() -> Callable[..., Any]:
     grid, indices = array("float64", 3), array("int64", 1)
-    signature = types.void(
-        grid, array("float64", 1), indices, indices, grid, grid, grid, types.float64
-    )
+    signature = types.void(grid, array("float64", 1), indices, grid, grid, grid, types.float64)
     kernel: Callable[..., Any] = compiled(_observe, signature)
     return kernel

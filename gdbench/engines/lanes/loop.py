@@ -159,7 +159,7 @@ def _advance(
     """Reach steps `first` onward, one for each of the schedule's `factors`.
 
     A step's update uses the gradient taken at the end of the step before, and so the loss of
-    every step comes free. It goes to `losses[:, step - origin]` if there is room. The weights at
+    every step comes free. It goes to `losses[step - origin]` if there is room. The weights at
     `checkpoints` go to `snapshots`.
     """
     x, y, batch_x, batch_y, scratch = data
@@ -182,8 +182,8 @@ def _advance(
         model(batch_x, batch_y, rows, point, gradient, totals, scratch, description, scale)
         for p in range(packs):
             loss = _complete(point, gradient, totals, penalty, scale, batch_x.shape[2] > 1, p)
-            if losses.shape[1]:
-                store(losses, p, step - origin, loss)
+            if len(losses):
+                store(losses, step - origin, p, loss)
         if taken < len(checkpoints) and step == checkpoints[taken]:
             for p in range(packs):
                 for i in range(size):

@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.engines.blocks import Block
-from gdbench.engines.engine import Ending, Stretch, Walker
+from gdbench.engines.engine import Block, Runner
 from gdbench.engines.lanes import loop
 from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
 from gdbench.models.kernel import model_kernel
 from gdbench.optimizers.compiled import FINITE_UPDATES, NUMERIC_UPDATES, compile_rule
 from gdbench.optimizers.program import GRADIENT_AT
 from gdbench.optimizers.rule import Rule
-from gdbench.problems.builtin.supervised import Supervised
+from gdbench.trace import Ending, Signal, Trace
 from gdbench.trials import Setup
-from gdbench.verdict.statistics import observe_kernel
 
 _BUFFER_BYTES = 2**22
 _LONGEST_STRETCH = 2**18
@@ -28,18 +26,20 @@ _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 def kernels_for(setup: Setup) -> tuple[Any, Any, Any]:
-    assert isinstance(setup.problem, Supervised) and isinstance(setup.optimizer, Rule)
-    observe_kernel()
+    table = setup.problem.table_form
+    assert table and isinstance(setup.optimizer, Rule)
     rule = compile_rule(setup.optimizer.program).kernel(setup.dtype)
-    return loop.advance_kernel(setup.dtype), model_kernel(setup.problem.model, setup.dtype), rule
+    return loop.advance_kernel(setup.dtype), model_kernel(table.model, setup.dtype), rule
 
 
-class LaneWalker(Walker):
-    def __init__(self, block: Block, checkpoints: Array | None) -> None:
+class LaneRunner(Runner):
+    """If `spread`, the block's one trajectory has all the lanes, each taking other rows."""
+
+    def __init__(self, block: Block, checkpoints: Array | None, spread: bool) -> None:
         super().__init__(block, checkpoints)
         setup, leaders = self.setup, block.leaders
-        assert isinstance(setup.problem, Supervised) and isinstance(setup.optimizer, Rule)
-        self._problem, self._lanes = setup.problem, len(leaders)
+        assert setup.problem.table_form and isinstance(setup.optimizer, Rule)
+        self._problem, self._lanes, self._spread = setup.problem.table_form, len(leaders), spread
         self._advance, *self._kernels = kernels_for(setup)
         self._from_snapshots = setup.noisy or setup.optimizer.looks_ahead
 
@@ -62,7 +62,7 @@ class LaneWalker(Walker):
 
     def _data_arguments(self) -> tuple[Any, ...]:
         setup, problem, dtype = self.setup, self._problem, self.setup.dtype
-        spread = LANES if self.block.alone else 1
+        spread = LANES if self._spread else 1
         part = "all" if setup.batch or setup.solo else "fewest"
         x, y = batch_x, batch_y = problem.laid_out(part, dtype, 1 if setup.batch else spread)
         if setup.batch:
@@ -77,7 +77,7 @@ class LaneWalker(Walker):
             loop.new_sampler(problem.rows if setup.batch else 0, setup.batch or 0, setup.seed),
         )
 
-    def walk(self, stop: int) -> Stretch:
+    def advance(self, stop: int) -> Trace:
         self._drop_nan_packs()
         packs, origin = len(self._packs), self.step + 1
         each = self._gradient.nbytes if self._from_snapshots else packs * LANES * 8
@@ -90,20 +90,25 @@ class LaneWalker(Walker):
         kept = steps if self._from_snapshots else steps[:0]
         snapshots = aligned((len(kept) * packs, self._problem.size, LANES), self.setup.dtype, False)
         losses = self._loss_buffer(packs, 0 if self._from_snapshots else len(steps))
+        endings = {}
         passed = self.budgets[bisect.bisect(self.budgets, self.step) :]
         for end in [*passed[: bisect.bisect_left(passed, stop)], stop]:
             done = int(kept.searchsorted(self.step + 1))
             self._run(end, losses, origin, kept[done:], snapshots[done * packs :])
-            if end in self.block.lanes[0]:
-                self.endings[end] = Ending(self._by_lane(self._vectors[0]), self.seconds.copy())
+            if end in self.block.trajectories[0]:
+                endings[end] = Ending(self._by_lane(self._vectors[0]), self.seconds.copy())
         if len(kept):
             losses = self._evaluate(snapshots, len(kept))
-        return Stretch(steps, losses, self._packs)
+        runs = np.minimum(
+            (self._packs[:, None] * LANES + np.arange(LANES)).ravel(), self._lanes - 1
+        )
+        loss = Signal(steps, losses.reshape(len(steps), len(runs)))
+        return Trace(runs, loss, self.non_finite_step, self.nan_step, endings=endings)
 
     def _loss_buffer(self, packs: int, steps: int) -> Array:
         if self._buffer.size < packs * steps * LANES:
             self._buffer = aligned((packs * steps * LANES,), clear=False)
-        return self._buffer[: packs * steps * LANES].reshape(packs, steps, LANES)
+        return self._buffer[: packs * steps * LANES].reshape(steps, packs, LANES)
 
     def _run(self, end: int, *records: Any) -> None:
         first, vectors = self.step + 1, self._vectors
@@ -132,9 +137,7 @@ class LaneWalker(Walker):
         used = min(self._lanes, LANES)
         weights = snapshots.transpose(0, 2, 1)[:, :used].reshape(-1, self._problem.size)
         found = self._problem.evaluate(weights, self.setup.dtype)[0]
-        losses = np.zeros((len(self._packs), count, LANES))
-        losses[:, :, :used] = found.reshape(count, -1, used).transpose(1, 0, 2)
-        return losses
+        return found.reshape(count, -1, used).take(np.minimum(np.arange(LANES), used - 1), axis=2)
 
     def _drop_nan_packs(self) -> None:
         live = (self._numbers[:, NUMERIC_UPDATES] >= self.step).any(axis=1)

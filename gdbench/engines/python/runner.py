@@ -5,25 +5,25 @@ import time
 
 import numpy as np
 
-from gdbench.engines.blocks import Block
-from gdbench.engines.engine import Ending, Stretch, Walker
+from gdbench.engines.engine import Block, Runner
 from gdbench.engines.lanes import loop
-from gdbench.engines.python.learners import new_learner
-from gdbench.kernels.layout import LANES, Array
+from gdbench.engines.python.learners import Learner
+from gdbench.kernels.layout import Array
 from gdbench.optimizers.rule import Rule
+from gdbench.trace import Ending, Signal, Trace
 
 _LONGEST_STRETCH = 2**14
 
 
-class StepWalker(Walker):
-    def __init__(self, block: Block, checkpoints: Array | None) -> None:
+class StepRunner(Runner):
+    def __init__(self, block: Block, checkpoints: Array | None, learner: Learner) -> None:
         super().__init__(block, checkpoints)
         setup, self._lr = self.setup, block.leaders[0].lr
         looks_ahead = isinstance(setup.optimizer, Rule) and setup.optimizer.looks_ahead
         self._evaluates = setup.noisy or looks_ahead
         self._sampler = loop.new_sampler(setup.problem.rows, setup.batch or 0, setup.seed)
         self._draw = loop.draw_kernel() if setup.batch else None
-        self._learner = new_learner(setup, self._lr)
+        self._learner = learner
 
     def _next_rows(self) -> Array | None:
         if self._draw is None:
@@ -55,7 +55,8 @@ class StepWalker(Walker):
             self._check_weights()
         return loss
 
-    def walk(self, stop: int) -> Stretch:
+    def advance(self, stop: int) -> Trace:
+        endings = {}
         stop = min(stop, self.step + _LONGEST_STRETCH)
         steps = self.steps_until(stop)
         losses = dict.fromkeys(steps.tolist(), math.nan)
@@ -65,10 +66,10 @@ class StepWalker(Walker):
                 break
             if self.step in losses:
                 losses[self.step] = self._learner.loss() if self._evaluates else loss
-            if self.step in self.block.lanes[0]:
-                self.endings[self.step] = Ending(self._check_weights()[None], self.seconds.copy())
-        by_lane = np.repeat(list(losses.values()), LANES).reshape(1, -1, LANES)
-        return Stretch(steps, by_lane, np.zeros(1, np.int64))
+            if self.step in self.block.trajectories[0]:
+                endings[self.step] = Ending(self._check_weights()[None], self.seconds.copy())
+        signal = Signal(steps, np.array(list(losses.values()))[:, None])
+        return Trace(np.arange(1), signal, self.non_finite_step, self.nan_step, endings=endings)
 
     def close(self) -> None:
         self._learner.close()

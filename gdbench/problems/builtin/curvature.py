@@ -1,10 +1,9 @@
 """How sharply a problem's loss bends."""
 
-import contextlib
 import functools
 import weakref
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from scipy import linalg
@@ -12,12 +11,12 @@ from scipy import linalg
 from gdbench import machine
 from gdbench.kernels.layout import Array
 from gdbench.models.spec import LOGISTIC, SOFTMAX, SQUARED
-from gdbench.problems.builtin.supervised import Supervised
-from gdbench.problems.custom import Custom
 from gdbench.problems.lanczos import largest_eigenvalue
-from gdbench.problems.problem import Problem
 
-P = TypeVar("P", bound=Problem)
+if TYPE_CHECKING:
+    from gdbench.problems.builtin.supervised import Supervised
+
+P = TypeVar("P")
 T = TypeVar("T")
 # The most that a row's loss bends, for a unit change in its outputs.
 BEND = {SQUARED: 2.0, LOGISTIC: 0.25, SOFTMAX: 0.5}
@@ -37,7 +36,7 @@ def once_for_each_problem(function: Callable[[P], T]) -> Callable[[P], T]:
     return cached
 
 
-def _first_layer(problem: Supervised) -> tuple[Array, float, Array]:
+def _first_layer(problem: "Supervised") -> tuple[Array, float, Array]:
     """x, scale and ridge for which the Hessian is at most scale * x'x + diag(ridge)."""
     columns, outputs = problem.model.layers[0]
     scale = BEND[problem.model.loss] * problem.factor_for(problem.rows)
@@ -45,7 +44,7 @@ def _first_layer(problem: Supervised) -> tuple[Array, float, Array]:
 
 
 @once_for_each_problem
-def hessian(problem: Supervised) -> Array:
+def hessian(problem: "Supervised") -> Array:
     """Exact for least squares, and a bound for the other losses."""
     x, scale, ridge = _first_layer(problem)
     gram: Array = np.sum(machine.over_rows(lambda span: x[span].T @ x[span], *x.shape), axis=0)
@@ -53,20 +52,8 @@ def hessian(problem: Supervised) -> Array:
     return total
 
 
-@once_for_each_problem
-def sharpness(problem: Problem) -> float:
-    """The Hessian's largest eigenvalue.
-
-    For a network it is that of a linear model on the same data, and for a user's problem an
-    estimate at the starting point.
-    """
-    if isinstance(problem, Custom):
-        start = np.random.default_rng(0).standard_normal(problem.size)
-        # A guide is not worth failing for: some code has no second derivative, or none nearby.
-        with contextlib.suppress(Exception), machine.serial_blas():
-            return largest_eigenvalue(problem.hessian_product(), start, 3e-3, most_steps=12)
-        return np.nan
-    assert isinstance(problem, Supervised)
+def sharpness(problem: "Supervised") -> float:
+    """The largest eigenvalue of `hessian`."""
     x, scale, ridge = _first_layer(problem)
     if x.shape[1] <= _MOST_DENSE:
         return float(linalg.eigvalsh(hessian(problem), check_finite=False)[-1])
@@ -75,7 +62,7 @@ def sharpness(problem: Problem) -> float:
 
 
 @once_for_each_problem
-def spectrum(problem: Supervised) -> tuple[Array, Array]:
+def spectrum(problem: "Supervised") -> tuple[Array, Array]:
     """The Hessian's eigenvalues, rising, and eigenvectors; flat directions are left out."""
     x, scale, ridge = _first_layer(problem)
     if len(x) < x.shape[1] and not ridge.any():

@@ -2,62 +2,59 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gdbench import machine
+from gdbench.facts import Limit
 from gdbench.kernels.layout import Array
 from gdbench.optimizers.catalog import Optimizer
 from gdbench.optimizers.rule import Rule
-from gdbench.problems.builtin.curvature import once_for_each_problem, sharpness, spectrum
-from gdbench.problems.builtin.supervised import Supervised
+from gdbench.problems.builtin.curvature import once_for_each_problem, spectrum
 from gdbench.problems.lanczos import largest_eigenvalue
-from gdbench.problems.problem import Problem
+from gdbench.results.columns import LimitKind
 
-EXACT, MEAN_SQUARE, SAFE_BOUND = "exact", "mean_square", "safe_bound"
+if TYPE_CHECKING:
+    from gdbench.problems.builtin.supervised import Supervised
+
 # Past this many multiplications in one pass, the limit is found to four digits instead of ten.
 _COSTLY = 1e9
 
 
-class Limit(NamedTuple):
-    rate: float = math.nan
-    kind: str | None = None
-
-
 def limit(
-    problem: Problem,
+    problem: "Supervised",
     optimizer: Optimizer,
     hyperparameters: Mapping[str, float],
     batch: int | None,
     replace: bool,
 ) -> Limit:
     """For a constant, unclipped rate. Empty where theory has nothing to say."""
-    if not isinstance(problem, Supervised) or not isinstance(optimizer, Rule):
+    if not isinstance(optimizer, Rule):
         return Limit()
-    if not optimizer.limit or not problem.model.convex or not sharpness(problem) > 0:
+    if not optimizer.limit or not problem.model.convex or not problem.sharpness > 0:
         return Limit()
-    rate = optimizer.limit(**hyperparameters) / sharpness(problem)
+    rate = optimizer.limit(**hyperparameters) / problem.sharpness
     if batch is None and problem.model.least_squares:
-        return Limit(rate, EXACT)
+        return Limit(rate, LimitKind.EXACT)
     if not optimizer.is_plain_descent:
         return Limit()
     if batch is None:
-        return Limit(rate, SAFE_BOUND)
+        return Limit(rate, LimitKind.SAFE_BOUND)
     if not problem.model.least_squares:
         return Limit()
     known = _known_limits(problem)
     if (batch, replace) not in known:
         known[batch, replace] = mean_square_limit(problem, batch, replace)
-    return Limit(known[batch, replace], MEAN_SQUARE)
+    return Limit(known[batch, replace], LimitKind.MEAN_SQUARE)
 
 
 @once_for_each_problem
-def _known_limits(_: Supervised) -> dict[tuple[int, bool], float]:
+def _known_limits(_: "Supervised") -> dict[tuple[int, bool], float]:
     return {}
 
 
-def mean_square_limit(problem: Supervised, batch: int, replace: bool) -> float:
+def mean_square_limit(problem: "Supervised", batch: int, replace: bool) -> float:
     """The rate at which the expected squared error of independent batches begins to grow.
 
     A batch's Hessian is a * (mean of its rows' x x') + ridge. With H its expectation, a step maps

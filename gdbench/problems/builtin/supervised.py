@@ -2,15 +2,19 @@
 
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import xxhash
 
-from gdbench import words
+from gdbench import machine, words
 from gdbench.data.target import suitable_model, targets
+from gdbench.facts import Limit
+from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
 from gdbench.models.spec import HITS, LOGISTIC, LOSS_SUM, SOFTMAX, SQUARED, Model
-from gdbench.problems.builtin import newton
+from gdbench.optimizers.catalog import Optimizer
+from gdbench.problems.builtin import curvature, limits, newton
 from gdbench.problems.builtin.design import Design, Rows
 from gdbench.problems.builtin.optimum import Optimum, least_squares
 from gdbench.problems.problem import Problem
@@ -19,6 +23,11 @@ LOSS_NAMES = {SQUARED: "squared error", LOGISTIC: "log loss", SOFTMAX: "cross-en
 
 
 class Supervised(Problem):
+    """A built-in model on a table."""
+
+    is_users_code = False
+    lower_bound = 0.0
+
     def __init__(
         self,
         design: Design,
@@ -40,9 +49,60 @@ class Supervised(Problem):
         self.model = Model(loss, (len(design.names), *hidden, outputs), activation)
         self.size, self.convex = self.model.size, self.model.convex
         self.settings = {"model": self.name}
-        identity = (dataset.digest, design.identity, self.model, reduction, l2)
-        self.digest = xxhash.xxh3_64_hexdigest(repr(identity).encode())
+        self.default_init = "zeros" if self.convex else "random"
+        shape = loss, self.model.widths, activation
+        self.digest = fingerprint((dataset.digest, design.identity, shape, reduction, l2))
         self._layouts: dict[tuple[str, str, int], tuple[Array, Array]] = {}
+
+    @property
+    def table_form(self) -> "Supervised":
+        return self
+
+    @property
+    def data_digest(self) -> str:
+        return self.design.dataset.digest
+
+    @property
+    def weight_names(self) -> list[str]:
+        return self.design.names if self.convex and self.size == len(self.design.names) else []
+
+    @property
+    def rows_to_evaluate(self) -> int:
+        return min(self.rows, self.size + 1) if self.model.least_squares else self.rows
+
+    @functools.cached_property
+    def sharpness(self) -> float:
+        """For a network it is that of a linear model on the same data."""
+        return curvature.sharpness(self)
+
+    @property
+    def guide(self) -> float:
+        return math.nan
+
+    def limit(
+        self,
+        optimizer: Optimizer,
+        hyperparameters: Mapping[str, Any],
+        batch: int | None,
+        replace: bool,
+    ) -> Limit:
+        return limits.limit(self, optimizer, hyperparameters, batch, replace)
+
+    def refusal(self, batch: int | None, dtype: str) -> str | None:
+        needed = 16.0 * machine.cores() * (batch or 0) * len(self.design.names)
+        machine.require_memory(needed, f"A batch of {batch or 0:,} rows", "Lower batch_size.")
+        if dtype == "float32" and not self.fits_float32:
+            return "The data has values past float32's range. Use dtype=float64."
+        return None
+
+    def scores(self, weights: Array, dtype: str) -> Mapping[str, Array]:
+        columns = {"weight_error": self.weight_errors(weights)}
+        if len(self.design.held_out):
+            loss, accuracy = self.evaluate(weights, dtype, "held_out")
+            columns["validation_loss"] = loss
+            if self.classes:
+                columns["validation_accuracy"] = np.where(np.isfinite(loss), accuracy, np.nan)
+        return columns
 
     def describe(self) -> str:
         design, dataset = self.design, self.design.dataset

@@ -9,8 +9,9 @@ import numpy as np
 
 from gdbench import usercode, words
 from gdbench.errors import InputError
+from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
-from gdbench.problems.custom import Custom, fingerprint
+from gdbench.problems.custom import Custom
 
 _ROWS_AT_ONCE = 4096
 
@@ -28,13 +29,21 @@ class TorchModel:
     y: Any
     name: str = ""
 
+    def as_problem(self, source: str, device: str, validation: float) -> "TorchProblem":
+        """`source` is a fingerprint of the file that made it, if one did."""
+        return TorchProblem(self, source, device)
+
 
 class TorchProblem(Custom):
     def __init__(self, given: TorchModel, source: str, device: str) -> None:
         torch = usercode.import_torch()
-        self._given, self.device, self.settings = given, device, {"model": "torch"}
+        self._given, self.device, self.settings = (
+            given,
+            device,
+            {"model": "torch", "device": device},
+        )
         self._data: dict[str, tuple[Any, Any]] = {}
-        self.seeded = not isinstance(given.module, torch.nn.Module)
+        self.starts_by_seed = not isinstance(given.module, torch.nn.Module)
         try:
             torch.empty(0, device=device)
         except Exception as error:
@@ -56,12 +65,16 @@ class TorchProblem(Custom):
         self.name = given.name or str(getattr(given.module, "__name__", type(module).__name__))
         self.rows, self.size = len(x), sum(p.numel() for p in trainable(module))
         kinds = {type(part) for part in module.modules()}
-        self.stochastic = any("Dropout" in kind.__name__ for kind in kinds)
+        self.is_random = any("Dropout" in kind.__name__ for kind in kinds)
         own = [kind for kind in kinds if not kind.__module__.startswith("torch.")]
         code = sorted(usercode.source_of(part) for part in (given.module, given.loss, *own))
         tensors = [x, y, *module.state_dict().values()]
         arrays = [t.cpu().contiguous().flatten().view(torch.uint8).numpy() for t in tensors]
         self.digest = fingerprint([source, code, repr(module), self.size, device, first], arrays)
+
+    @property
+    def torch_form(self) -> "TorchProblem":
+        return self
 
     def describe(self) -> str:
         size = words.count(self.size, "weight")
@@ -71,7 +84,9 @@ class TorchProblem(Custom):
         torch = usercode.import_torch()
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(seed)
-            module = self._given.module() if self.seeded else copy.deepcopy(self._given.module)
+            module = (
+                self._given.module() if self.starts_by_seed else copy.deepcopy(self._given.module)
+            )
             if init == "random":
                 for part in module.cpu().modules():
                     getattr(part, "reset_parameters", lambda: None)()

@@ -1,0 +1,1 @@
+"""A PyTorch module with its loss and data."""
