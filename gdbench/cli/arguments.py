@@ -56,6 +56,9 @@ def parser(command: str = "") -> argparse.ArgumentParser:
         made.add_argument("--out", metavar="DIR", help="the same as out=DIR")
     if command in ("report", "ui", "sync"):
         return made
+    made.add_argument(
+        "--minutes", type=float, metavar="N", help="the same as minutes=N: a time budget for advise"
+    )
     data = made.add_argument_group("your data")
     data.add_argument(
         "--data",
@@ -96,6 +99,8 @@ def request_of(
     flags = vars(arguments)
     if flags.get("out"):
         request.axes["out"] = [flags["out"]]
+    if flags.get("minutes") is not None:
+        request.axes["minutes"] = [flags["minutes"]]
     if flags.get("data"):
         files = {os.path.realpath(name): Path(name) for name in flags["data"]}
         request.axes["dataset"] = [*request.axes.get("dataset", ()), *files.values()]
