@@ -13,6 +13,7 @@ from helpers import one
 import gdbench
 from gdbench import InputError
 from gdbench.data import sources
+from gdbench.data.target import quantity_notes, suitable_model
 
 generator = np.random.default_rng(0)
 HOUSES = pd.DataFrame(
@@ -182,6 +183,53 @@ def test_sheets():
         sources.read("book.xlsx", sheet="Hoses")
 
 
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_by_name(state):
+    with pd.ExcelWriter("book.xlsx", engine="openpyxl") as book:
+        NUMBERS.to_excel(book, sheet_name="Old", index=False)
+        HOUSES.to_excel(book, sheet_name="Houses", index=False)
+        book.sheets["Old"].sheet_state = state
+    assert_same(sources.read("book.xlsx"), HOUSES)
+    assert_same(sources.read("book.xlsx", sheet="1"), HOUSES)
+    assert_same(sources.read("book.xlsx", sheet="old"), NUMBERS)
+
+
+def test_masked_cells_are_missing():
+    x, y = NUMBERS.iloc[:, :2].to_numpy(), NUMBERS.price.to_numpy()
+    masked_x, masked_y = np.ma.array(x, copy=True), np.ma.array(y)
+    masked_x[3, 1] = masked_y[7] = np.ma.masked
+    assert_same(sources.read((masked_x, masked_y)), NUMBERS.drop(index=[3, 7]))
+    assert_same(sources.read((list(masked_x), y)), NUMBERS.drop(index=3))
+    assert_same(sources.read(np.ma.column_stack([masked_x, y])), NUMBERS.drop(index=3))
+    records = np.ma.array(np.asarray(NUMBERS.to_records(index=False)))
+    records["rooms"][5] = np.ma.masked
+    assert_same(sources.read(records), NUMBERS.drop(index=5))
+
+
+def test_a_folder_of_parquet_files_is_one_table():
+    Path("parts").mkdir()
+    for i in range(12):
+        part = HOUSES.iloc[2 * i : 2 * i + 2]
+        (part.astype({"rooms": float}) if i else part).to_parquet(f"parts/part.{i}.parquet")
+    Path("parts/_SUCCESS").touch()
+    assert_same(sources.read("parts"), HOUSES)
+    HOUSES.to_parquet("by town.parquet", partition_cols=["town"], index=False)
+    by_town = HOUSES.sort_values("town", kind="stable")[["town", "área", "rooms", "price"]]
+    assert_same(sources.read("by town.parquet"), by_town)
+    Path("empty").mkdir()
+    with pytest.raises(InputError, match="no Parquet files"):
+        sources.read("empty")
+
+
+def test_binary_and_nested_columns_are_left_out():
+    extras = {"photo": [b"\xff\xd8" + bytes([i % 3]) for i in range(24)], "tags": [[1, 2]] * 24}
+    frame = HOUSES.assign(town=HOUSES.town.map(str.encode), **extras)
+    frame[[*extras, *HOUSES]].to_parquet("a.parquet")
+    found = sources.read("a.parquet")
+    assert_same(found, HOUSES)
+    assert found.notes == ("left out: column photo (binary data), column tags (nested values)",)
+
+
 def test_what_first_appears_far_down_the_file():
     start = "x;kind;y\n" + "".join(f"{i};{'ab'[i % 2]};{i % 7}\n" for i in range(150_000))
     assert read(start + "2,75;a;1\n").x[-1, 0] == 2.75
@@ -204,6 +252,115 @@ def test_a_counting_column_is_a_feature_unless_it_is_an_id():
     assert read("id,x,y\n0,0,1\n1,1,4\n2,2,7\n", features="id").features == ("id",)
 
 
+def with_first(name, values):
+    return pd.concat([pd.Series(values, name=name), NUMBERS], axis=1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("No", "No.", "NO", "Nr.", "#", "№", "N°", "Nº", "S.No", "Sr. No.", "SlNo", "Serial No."),
+        *("row", "Row #", "row_number", "RowNumber", "rownum", "ROWID", "Obs", "Number", "line"),
+        *("Lfd. Nr.", "S/N", "序号", "case", "sample_number", "PassengerId", "Unnamed: 0"),
+    ],
+)
+def test_a_named_row_counter_is_left_out(name):
+    found = read(with_first(name, range(1, 25)).to_csv(index=False), encoding="utf-8")
+    assert_same(found, NUMBERS)
+    assert f"left out: column {'1' if name == '#' else name} (a row number)" in found.notes
+
+
+@pytest.mark.parametrize("name", ["NO", "number", "price index", "no_of_rooms", "line", "grid"])
+def test_a_quantity_with_a_counters_name_stays(name):
+    found = sources.read(with_first(name, np.arange(24) ** 2))
+    assert found.features[0] == name and not found.notes
+
+
+def test_any_other_counter_is_kept_and_pointed_out():
+    frame = with_first("week", range(1, 25))
+    arrays = frame.iloc[:, :-1].to_numpy(), frame.price.to_numpy()
+    for found in sources.read(frame), sources.read(arrays):
+        assert found.x[:, 0].tolist() == list(range(1, 25))
+        assert f"column {found.features[0]} counts the rows" in found.notes[0]
+    assert not sources.read(frame, numeric="week").notes
+
+
+@pytest.mark.parametrize("name", ["zip", "ZipCode", "postal_code", "PLZ", "billing postcode"])
+def test_a_postal_code_says_how_it_was_read(name):
+    frame = with_first(name, [98101, 98004, 10115] * 8)
+    (note,) = sources.read(frame).notes
+    assert f"{name} is read as a quantity" in note and "--categorical" in note
+    encoded = sources.read(frame, categorical=name)
+    assert encoded.features[0] == f"{name}=10115" and not encoded.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "flag"),
+    [
+        ("id", range(24), "features"),
+        ("who", [f"person {i}" for i in range(24)], "categorical"),
+        ("day", pd.date_range("2020", periods=24), "categorical"),
+    ],
+)
+def test_a_lone_feature_that_is_left_out_has_a_way_back(name, values, flag):
+    frame = with_first(name, values)[[name, "price"]]
+    with pytest.raises(InputError, match=f"--{flag} {name}"):
+        sources.read(frame)
+    assert sources.read(frame, **{flag: name}).features[0].startswith(name)
+
+
+def labelled(values, repeats=2):
+    y = np.repeat(values, repeats)
+    return np.random.default_rng(0).standard_normal((len(y), 2)), y
+
+
+@pytest.mark.parametrize("values", [range(3), range(1, 4), range(20), np.arange(1.0, 21)])
+def test_class_numbers_are_ambiguous_until_the_user_says(values):
+    x, y = labelled(values)
+    pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y}).to_csv("t.csv", index=False)
+    for source in "t.csv", (x, y), (x.tolist(), y.tolist()):
+        with pytest.raises(InputError, match=r"model=softmax.*categorical.*\n.*model=linear"):
+            suitable_model(sources.read(source))
+        assert suitable_model(sources.read(source, categorical="y")) == "softmax"
+        assert suitable_model(sources.read(source, numeric="y")) == "linear"
+
+
+@pytest.mark.parametrize(
+    ("values", "repeats", "is_noted"),
+    [
+        (range(3, 9), 2, True),
+        ([0, 1, 3], 2, True),
+        (range(4), [3, 3, 3, 1], True),
+        (range(21), 2, False),
+        (range(5), 1, False),
+        ([0, 0.5, 1], 2, False),
+    ],
+)
+def test_other_targets_are_quantities(values, repeats, is_noted):
+    dataset = sources.read(labelled(values, repeats))
+    assert suitable_model(dataset) == "linear"
+    assert bool(quantity_notes(dataset)) == is_noted
+
+
+@pytest.mark.parametrize("model", ["auto", "mlp"])
+def test_a_sweep_stops_at_class_numbers(model):
+    with pytest.raises(InputError, match="classes or a quantity"):
+        gdbench.sweep(dataset=labelled(range(3)), model=model)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["dataset.x_scale=1e308"],
+        ["dataset.x_scale=1e-308"],
+        ["dataset=noisy_line", "dataset.noise=1e308"],
+        ["dataset=synthetic", "dataset.noise=1e200"],
+    ],
+)
+def test_generated_values_must_have_squares(cli, words):
+    assert "squares float64 cannot hold" in cli(*words, status=2).text
+
+
 def test_ambiguous_numbers_name_the_flag():
     text = "a\tb\n1,234\t1\n5,678\t2\n950\t4\n"
     assert "--decimal" in refusal(text)
@@ -212,7 +369,7 @@ def test_ambiguous_numbers_name_the_flag():
 
 
 def test_signs_and_percentages():
-    found = read('a,b,y\n12%,(5),1\n7.5%,−3,2\n-1%,"-$1,200",4\n0%,2.5-,1\n')
+    found = read('a,b,y\n12%,(5),1\n7.5%,−3,2\n-1%,"-$1,200",4\n0%,2.5-,1\n', encoding="utf-8")
     assert found.x.tolist() == [[0.12, -5], [0.075, -3], [-0.01, -1200], [0, -2.5]]
 
 

@@ -16,7 +16,7 @@ _TARGET_NAMES = ("y", "target", "targets", "label", "labels", "y_train")
 
 
 def as_frame(values: Any, name: str) -> pd.DataFrame:
-    """Columns are numbered after `name`, unless they have names of their own."""
+    """An array as a DataFrame. Columns without names of their own are numbered after `name`."""
     if isinstance(values, pd.DataFrame):
         return values.reset_index(drop=True)
     if isinstance(values, pd.Series):
@@ -24,7 +24,19 @@ def as_frame(values: Any, name: str) -> pd.DataFrame:
     if hasattr(values, "toarray"):
         require_room(*values.shape)
         values = values.toarray()
-    array = np.asarray(values)
+    try:
+        masked = np.ma.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name or 'the array'} differ in length.") from None
+    frame = _unmasked_frame(np.asarray(masked), name)
+    if masked.mask is np.ma.nomask:
+        return frame
+    # Whole numbers and truth values have no NaN, so they become floats.
+    numeric = {column: float for column, dtype in frame.dtypes.items() if dtype.kind in "iub"}
+    return frame.astype(numeric).mask(_unmasked_frame(np.asarray(masked.mask), name))
+
+
+def _unmasked_frame(array: Array, name: str) -> pd.DataFrame:
     if array.dtype.names and array.ndim == 1:
         return pd.DataFrame(array)
     if array.ndim not in (1, 2) or array.dtype.kind == "c":
@@ -41,6 +53,7 @@ def as_frame(values: Any, name: str) -> pd.DataFrame:
 
 
 def side_by_side(parts: dict[str, Any]) -> Table:
+    """Join named arrays with equally many rows into one table."""
     frames = {name: as_frame(values, name) for name, values in parts.items()}
     if len({len(frame) for frame in frames.values()}) > 1:
         sizes = [f"{name} has {words.count(len(frame), 'row')}" for name, frame in frames.items()]
@@ -49,12 +62,14 @@ def side_by_side(parts: dict[str, Any]) -> Table:
 
 
 def with_target(x: Any, y: Any) -> Table:
+    """The table of `x`'s columns followed by `y`."""
     if as_frame(y, "y").shape[1] != 1:
         raise InputError(f"y must be one column, not of shape {np.shape(y)}.")
     return side_by_side({"x": x, "y": y})
 
 
 def read(path: Path) -> Table:
+    """Read an npy or npz file."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):

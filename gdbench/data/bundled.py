@@ -21,6 +21,7 @@ def _read(name: str, delimiter: str | None = None, skiprows: int = 0) -> Array:
 
 @functools.cache
 def diabetes() -> Dataset:
+    """442 patients' measurements in their own units, and their disease's progression."""
     features = ("age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6")
     x, y = _read("diabetes_data_raw.csv.gz"), _read("diabetes_target.csv.gz")
     return Dataset(x, y, features, "progression")
@@ -28,6 +29,7 @@ def diabetes() -> Dataset:
 
 @functools.cache
 def breast_cancer() -> Dataset:
+    """569 tumours' cell measurements, and whether each is benign."""
     table = _read("breast_cancer.csv", ",", skiprows=1)
     forms = ("mean {}", "{} error", "worst {}")
     features = tuple(form.format(name) for form in forms for name in _CELL_MEASURES.split(","))
@@ -37,6 +39,7 @@ def breast_cancer() -> Dataset:
 
 @functools.cache
 def digits() -> Dataset:
+    """1,797 pictures of digits, of 8 by 8 pixels."""
     table = _read("digits.csv.gz", ",")
     features = tuple(f"pixel_{row}_{column}" for row in range(8) for column in range(8))
     classes = tuple("0123456789")

@@ -8,6 +8,8 @@ import pandas as pd
 
 from gdbench.kernels.layout import Array
 
+# Named in full, because `str` means another type in each version of pandas.
+TEXT = pd.StringDtype("pyarrow")
 # In lower case. A column of text may well mean the second kind as a value.
 MISSING = ("", "na", "n/a", "?", "nan", "null", "#n/a", "<na>")
 MISSING_NUMBER = (
@@ -34,8 +36,8 @@ def _pattern(decimal: str) -> str:
         rf"[1-9]\d{{0,2}}(?:[{group}'’{_SPACES}]\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
     )
     digits = rf"(?:(?:{thousands}|\d+)(?:{mark}\d+)?|{mark}\d+)(?:[eE][-+]?\d+)?"
-    bare = r"|[-+]?\d+\.(?:[eE][-+]?\d+)?" * (decimal == ".")
-    return rf"{_PREFIX}{digits}(?:{_UNIT})?|\({_CURRENCY}?{digits}\){bare}"
+    bare = r"|[-+]?\d+\.(?:[eE][-+]?\d+)?" if decimal == "." else ""
+    return rf"(?:{_PREFIX}{digits}(?:{_UNIT})?|\({_CURRENCY}?{digits}\){bare})"
 
 
 NUMBER = {decimal: _pattern(decimal) for decimal in ".,"}
@@ -44,12 +46,19 @@ _ENDS_IN_LETTER = re.compile(r"[A-Za-z][23]?$")
 
 
 def is_number(cell: str, units: bool = True) -> bool:
+    """Whether a cell is a number, with either decimal mark. `units` allows one such as 12 kg."""
     cell = cell.strip().removesuffix("-")
     is_bare = units or not _ENDS_IN_LETTER.search(cell) or cell.lower()[-2:] in ("e2", "e3")
     return is_bare and bool(_ANY_NUMBER.fullmatch(cell))
 
 
+def as_text(column: pd.Series) -> pd.Series:
+    """A column's cells as text; a missing one is empty."""
+    return column.astype(TEXT).fillna("")
+
+
 def is_missing(cell: str) -> bool:
+    """Whether a cell among numbers says that its number is missing."""
     return cell.strip().lower() in MISSING_NUMBER
 
 
@@ -74,10 +83,12 @@ class Marks(NamedTuple):
 
     @property
     def decimal(self) -> str | None:
+        """The mark that explains more cells, if either does."""
         return None if self.point == self.comma else "." if self.point > self.comma else ","
 
 
 def marks(text: pd.Series) -> Marks:
+    """Count the cells that show each decimal mark."""
     point, comma = (text.str.fullmatch(NUMBER[decimal]) for decimal in ".,")
     either = text[point & comma & text.str.contains("[.,]")]
     doubtful = either.iloc[0] if len(either) else None
@@ -85,7 +96,7 @@ def marks(text: pd.Series) -> Marks:
 
 
 def numbers(text: pd.Series, decimal: str) -> Array:
-    """NaN for a cell that is no number, or that has another unit than most."""
+    """Each cell's number; NaN for one that is no number, or has another unit than most."""
     values = np.full(len(text), np.nan)
     matching = text.str.fullmatch(NUMBER[decimal]).to_numpy(bool, copy=True)
     cells = text[matching]
@@ -97,9 +108,10 @@ def numbers(text: pd.Series, decimal: str) -> Array:
         unit = unit if 2 * (units == unit).sum() >= len(units) else ""
         matching[matching] = same = units.isin(["", unit]).to_numpy(bool)
         cells, percent = cells[same], units[same] == "%"
-        cells = cells.str.removesuffix(unit).str.replace(r"^\(|−", "-", regex=True)
+        cells = cells.str.removesuffix(unit) if unit else cells
+        cells = cells.str.replace(r"^\(|−", "-", regex=True)
         cells = cells.str.replace(rf"[A-Z]*{_CURRENCY}|[^-+\d{decimal}eE]", "", regex=True)
         cells = cells.str.replace(",", ".").str.replace(r"^[-+]+-", "-", regex=True)
-        cells = cells.mask(percent & ~cells.str.contains("[eE]"), cells + "e-2")
+        cells = cells.mask((percent & ~cells.str.contains("[eE]")).to_numpy(bool), cells + "e-2")
     values[matching] = cells.astype("float64[pyarrow]").to_numpy(float)
     return values

@@ -8,10 +8,14 @@ import xxhash
 
 from gdbench.kernels.layout import Array
 
+# The square of a larger number, summed over the rows, may overflow.
+LARGEST = 1e140
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """
+    """Features and a target, as numbers.
+
     Attributes:
         x: float64 in row order, (rows, features).
         y: the target; a text target's classes are numbered in the order of `classes`.
@@ -19,6 +23,9 @@ class Dataset:
         first_levels: one-hot columns that an intercept makes redundant.
         lines: each row's line in its file, if known.
         notes: what was left out or read in a particular way.
+        source: a user's file, or `memory`; empty for a built-in dataset.
+        is_quantity: the user said that the target is a quantity.
+        may_be_classes: the target could be class numbers or a quantity, and the user must say.
     """
 
     x: Array
@@ -30,10 +37,12 @@ class Dataset:
     lines: Array | None = None
     notes: tuple[str, ...] = ()
     source: str = ""
+    is_quantity: bool = False
+    may_be_classes: bool = False
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of the numbers alone: the same table is the same in any file."""
+        """A hash of the numbers alone, so that the same table is the same in any file."""
         digest = xxhash.xxh3_128(repr((self.x.shape, self.first_levels)).encode())
         digest.update(np.ascontiguousarray(self.x).data)
         digest.update(np.ascontiguousarray(self.y).data)
@@ -41,4 +50,5 @@ class Dataset:
 
 
 def numbered(count: int, prefix: str = "") -> tuple[str, ...]:
+    """Names for columns that have none: the prefix followed by 1, 2 and so on."""
     return tuple(f"{prefix}{index + 1}" for index in range(count))

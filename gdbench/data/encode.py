@@ -1,22 +1,25 @@
 """Chooses a table's rows and columns, and turns them into a dataset."""
 
 import re
+import shlex
 
 import numpy as np
 
 from gdbench import machine, words
-from gdbench.data.column import Column, ColumnReader, is_identifier
-from gdbench.data.dataset import Dataset
+from gdbench.data import cells, names
+from gdbench.data.column import Column, ColumnReader, opaque_content
+from gdbench.data.dataset import LARGEST, Dataset
 from gdbench.data.table import Reading, Table, require_room
+from gdbench.data.target import examined
 from gdbench.errors import InputError
 from gdbench.kernels.layout import Array
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average)\s*:?", re.IGNORECASE)
-# The square of a larger number, summed over the rows, may overflow.
-LARGEST = 1e140
+_ROW_NUMBER = "a row number"
 
 
 def encode(table: Table, reading: Reading, source: str) -> Dataset:
+    """Turn a table into a dataset, with a note of everything that was left out or is doubtful."""
     reader, notes = ColumnReader(table, reading), list(table.notes)
     dropped, asked = table.positions(reading.drop), table.positions(reading.features)
     named = [] if reading.target is None else [table.position(reading.target)]
@@ -33,40 +36,70 @@ def encode(table: Table, reading: Reading, source: str) -> Dataset:
     chosen = [j for j in asked or present if j != target and j not in dropped]
     columns = {j: reader.read(j) for j in [*chosen, target]}
     reasons = {j: column.unusable for j, column in columns.items() if column.unusable}
-    for j in (j for j in [target, *asked] if j in reasons):
-        role = "the target" if j == target else "a feature"
-        raise InputError(
-            f"The column {table.names[j]} holds {reasons[j]}, so it cannot be {role}. Name "
-            f"another with {'--target' if j == target else '--features'}, or name it in "
-            f"--categorical.\nThe columns are: {words.some(table.names, 40)}"
-        )
-    if not asked:
-        reasons |= {
-            j: "a row number" for j in chosen if is_identifier(table.headers[j], columns[j])
-        }
+    if unusable := [j for j in [target, *asked] if j in reasons]:
+        raise _unusable_error(table, unusable[0], reasons[unusable[0]], unusable[0] == target)
+    numeric = table.positions(reading.numeric)
+    unsettled = [j for j in chosen if j not in numeric + table.positions(reading.categorical)]
+    unasked = [] if asked else unsettled
+    reasons |= {
+        j: _ROW_NUMBER for j in unasked if names.is_identifier(table.headers[j], columns[j])
+    }
     used = {j: column for j, column in columns.items() if j not in reasons}
     if len(used) < 2:
-        why = "".join(
-            f" {table.names[j]} holds {reason}." for j, reason in list(reasons.items())[:5]
-        )
-        raise InputError(f"There is no feature beside the target {table.names[target]}.{why}")
+        raise _no_feature_error(table, target, reasons)
     for j, column in used.items():
         if len(strays := column.strays[rows[column.strays]]):
             raise reader.stray_error(j, strays)
     if reasons:
-        left_out = [f"{table.names[j]} ({reason})" for j, reason in sorted(reasons.items())]
-        notes.append(f"columns left out: {words.some(left_out)}")
+        left_out = [f"column {table.names[j]} ({reason})" for j, reason in sorted(reasons.items())]
+        notes.append(f"left out: {words.some(left_out)}")
+    for j in unsettled:
+        if note := names.postal_code_note(table.names[j], columns[j]):
+            notes.append(note)
+        elif not asked and j in used and _is_counter(columns[j], rows):
+            notes.append(names.counter_note(table.names[j]))
     kept = _complete_rows(table, used, rows, notes)
 
     y, classes = _compact(used.pop(target), kept)
     if len(classes) == 1:
         raise InputError(f"The target {table.names[target]} is {classes[0]!r} in every row.")
-    x, names, first_levels = _features(table, used, kept)
+    x, features, first_levels = _features(table, used, kept)
     lines = table.lines[kept]
     dataset = Dataset(
-        x, y, names, table.names[target], classes, first_levels, lines, tuple(notes), source
+        x, y, features, table.names[target], classes, first_levels, lines, tuple(notes), source
     )
-    return _checked(dataset)
+    return examined(_checked(dataset), target in numeric)
+
+
+def _is_counter(column: Column, rows: Array) -> bool:
+    return not column.levels and names.counts_rows(
+        column.values if rows.all() else column.values[rows]
+    )
+
+
+def _unusable_error(table: Table, j: int, reason: str, is_target: bool) -> InputError:
+    role, flag = ("the target", "--target") if is_target else ("a feature", "--features")
+    as_categories = ", or name it in --categorical" if reason == "free text" else ""
+    return InputError(
+        f"The column {table.names[j]} holds {reason}, so it cannot be {role}. Name another with "
+        f"{flag}{as_categories}.\nThe columns are: {words.some(table.names, 40)}"
+    )
+
+
+def _no_feature_error(table: Table, target: int, reasons: dict[int, str]) -> InputError:
+    lines = [f"There is no feature beside the target {table.label(target)}."]
+    for j, reason in list(reasons.items())[:5]:
+        name = shlex.quote(table.names[j])
+        remedy = {
+            _ROW_NUMBER: f"To use it as a feature, add --features {name}",
+            "free text": f"To make each of its values a category, add --categorical {name}",
+            "dates": "Turn them into numbers, such as days since the first, or make each a "
+            f"category with --categorical {name}",
+        }.get(reason, "Save its numbers as columns of their own.")
+        lines.append(f"Column {table.names[j]} holds {reason}, and was left out. {remedy}")
+    if not reasons:
+        lines.append("Keep another column, or name another --target.")
+    return InputError("\n".join(lines))
 
 
 def _checked(dataset: Dataset) -> Dataset:
@@ -86,12 +119,9 @@ def _checked(dataset: Dataset) -> Dataset:
 
 def _is_blank(table: Table, j: int) -> Array:
     column = table.columns[j]
-    blank = (
-        column.isna()
-        if column.dtype.kind != "O"
-        else column.astype(str).fillna("").str.strip() == ""
-    )
-    return np.asarray(blank)
+    if column.dtype.kind != "O" or opaque_content(column):
+        return column.isna().to_numpy(bool)
+    return (cells.as_text(column).str.strip() == "").to_numpy(bool)
 
 
 def _is_padding(table: Table, j: int, header: str) -> bool:
@@ -127,13 +157,13 @@ def _complete_rows(table: Table, used: dict[int, Column], rows: Array, notes: li
     total, lost = int(rows.sum()), int(rows.sum() - kept.sum())
     worst = sorted((j for j in gaps if gaps[j]), key=lambda j: -gaps[j])
     if 2 * lost > total:
-        counted = words.some([f"{table.names[j]} in {gaps[j]:,}" for j in worst], 4)
+        counted = words.some([f"{table.label(j)} in {gaps[j]:,}" for j in worst], 4)
         raise InputError(
             f"{lost:,} of {total:,} rows have a missing cell: {counted}. "
             "Leave such a column out with --drop, or fill it in."
         )
     if lost:
-        where = words.some([table.names[j] for j in worst], 4)
+        where = words.some([table.label(j) for j in worst], 4)
         notes.insert(
             0, f"{words.count(lost, 'row')} left out for a missing or infinite value in {where}"
         )
@@ -152,20 +182,20 @@ def _compact(column: Column, kept: Array) -> tuple[Array, tuple[str, ...]]:
 def _features(
     table: Table, used: dict[int, Column], kept: Array
 ) -> tuple[Array, tuple[str, ...], tuple[int, ...]]:
-    names: list[str] = []
+    features: list[str] = []
     places, first_levels = [], []
     for j, column in used.items():
         levels = np.unique(column.values[kept]) if column.levels else None
-        places.append((len(names), column.values, levels))
+        places.append((len(features), column.values, levels))
         if levels is None:
-            names.append(table.names[j])
+            features.append(table.names[j])
         else:
-            first_levels.append(len(names))
-            names += [f"{table.names[j]}={column.levels[int(level)]}" for level in levels]
+            first_levels.append(len(features))
+            features += [f"{table.names[j]}={column.levels[int(level)]}" for level in levels]
     rows = np.flatnonzero(kept)
     if first_levels:
-        require_room(len(rows), len(names))
-    x = np.empty((len(rows), len(names)))
+        require_room(len(rows), len(features))
+    x = np.empty((len(rows), len(features)))
 
     def fill(span: slice) -> None:
         for start in range(span.start, min(span.stop, len(rows)), 4096):
@@ -177,4 +207,4 @@ def _features(
                     x[part, place : place + len(levels)] = values[rows[part], None] == levels
 
     machine.over_rows(fill, *x.shape)
-    return x, tuple(names), tuple(first_levels)
+    return x, tuple(features), tuple(first_levels)

@@ -16,7 +16,7 @@ _UNIT = re.compile(
 
 
 class Header(NamedTuple):
-    """`start` is the index of the first row of data."""
+    """The columns' names. `start` is the index of the first row of data."""
 
     names: Cells
     start: int
@@ -24,16 +24,18 @@ class Header(NamedTuple):
 
 
 def filled(row: Cells) -> int:
+    """How many of a row's cells are not empty."""
     return sum(bool(cell.strip()) for cell in row)
 
 
 def usual_width(rows: list[Cells]) -> int:
+    """The commonest number of cells in a row."""
     widths = Counter(len(row) for row in rows if filled(row) > 1)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
 def find_header(rows: list[Cells], stated: int | None) -> Header:
-    """`stated` is the header's line number as the user gave it, or 0 for none."""
+    """Find the header. `stated` is its line number as the user gave it, or 0 for none."""
     width = usual_width(rows)
     if stated is not None:
         if stated > len(rows):

@@ -15,15 +15,17 @@ _LINE = re.compile(r"\s*[-+.\deE]+(\s+(qid|\d+):[-+.\w]+)*\s*")
 
 
 def is_libsvm(text: Text) -> bool:
+    """Whether a text file's first lines are in LIBSVM's format."""
     lines = [content for line in text.first_lines if (content := line.partition("#")[0]).strip()]
     return any(":" in line for line in lines) and all(map(_LINE.fullmatch, lines))
 
 
 def read(text: Text) -> Table:
+    """Read a LIBSVM file. The target is the last column, `label`."""
     from sklearn.datasets import load_svmlight_file
 
     with io.TextIOWrapper(open_bytes(text.path), text.encoding) as stream:
-        content = io.BytesIO(stream.read().encode())
+        content = io.BytesIO(stream.read().removeprefix("\ufeff").encode())
     try:
         x, y = load_svmlight_file(content)
     except OverflowError:

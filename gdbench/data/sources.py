@@ -13,22 +13,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gdbench.data import arrays, cells
-from gdbench.data.dataset import Dataset, numbered
-from gdbench.data.encode import LARGEST, encode
-from gdbench.data.table import Reading, Table, frame_of, require_room
+from gdbench.data import arrays, cells, names
+from gdbench.data.dataset import LARGEST, Dataset, numbered
+from gdbench.data.encode import encode
+from gdbench.data.table import Reading, Table
+from gdbench.data.target import examined
 from gdbench.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Whatever goes wrong with a file is bad input, and the message says which file."""
-    if not path.is_file():
-        raise InputError(
-            f"{path} is a folder, not a file." if path.is_dir() else f"There is no file {path}."
-        )
+def naming(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into an `InputError` that says which file."""
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"There is no file {path}.")
     try:
         yield
     except (UnicodeError, LookupError) as error:
@@ -40,14 +39,17 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def read(path: Any, **options: Any) -> Dataset:
-    """`path` may also be a DataFrame, an array whose last column is the target, or (X, y)."""
+    """Read a user's dataset. `options` are the fields of `Reading`.
+
+    `path` may also be a DataFrame, an array whose last column is the target, or (X, y).
+    """
     reading = Reading(**options)
     if path is None:
         raise InputError("dataset=file needs a path: give it with --data FILE.")
     if isinstance(path, str | os.PathLike):
         file = Path(path).expanduser()
-        with _naming(file):
-            dataset = encode(_read_file(file, reading), reading, str(file))
+        with naming(file):
+            dataset = encode(read_table(file, reading), reading, str(file))
         pa.default_memory_pool().release_unused()
         return dataset
     if not isinstance(path, tuple):
@@ -59,7 +61,7 @@ def read(path: Any, **options: Any) -> Dataset:
 
 
 def _clean_arrays(x: Any, y: Any) -> Dataset | None:
-    """Arrays of ordinary numbers need no copy."""
+    """The dataset of two arrays of ordinary numbers, without a copy; None for other input."""
     if not all(type(a) is np.ndarray and a.dtype.kind in "fiub" and a.size for a in (x, y)):
         return None
     if x.ndim != 2 or y.shape != x.shape[:1] or len(y) < 2:
@@ -67,24 +69,25 @@ def _clean_arrays(x: Any, y: Any) -> Dataset | None:
     x, y = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float)
     if not all(LARGEST**-2 < np.vdot(a, a) < LARGEST**2 for a in (x, y)):
         return None
-    names = numbered(x.shape[1], "x") if x.shape[1] > 1 else ("x",)
-    return Dataset(x, y, names, source="memory")
+    features = numbered(x.shape[1], "x") if x.shape[1] > 1 else ("x",)
+    rising = np.flatnonzero(x[-1] - x[0] == len(x) - 1)
+    notes = tuple(names.counter_note(features[j]) for j in rising if names.counts_rows(x[:, j]))
+    return examined(Dataset(x, y, features, notes=notes, source="memory"))
 
 
-def _read_file(path: Path, reading: Reading) -> Table:
+def read_table(path: Path, reading: Reading) -> Table:
+    """Read a file, or a folder of Parquet files, with the reader for its format."""
     suffix = path.suffix.lower()
+    if path.is_dir() or suffix in (".parquet", ".pq"):
+        from gdbench.data import parquet
+
+        return parquet.read_folder(path) if path.is_dir() else parquet.read_file(path)
     if suffix in _WORKBOOKS:
         from gdbench.data import workbook
 
         return workbook.read(path, reading)
     if suffix in (".npy", ".npz"):
         return arrays.read(path)
-    if suffix in (".parquet", ".pq"):
-        from pyarrow import parquet
-
-        with parquet.ParquetFile(path, pre_buffer=False) as file:
-            require_room(file.metadata.num_rows, file.metadata.num_columns)
-            return Table.from_frame(frame_of(file.read()))
     from gdbench.data import libsvm, text, textfile
 
     found = textfile.survey(path, reading.encoding)
@@ -92,6 +95,7 @@ def _read_file(path: Path, reading: Reading) -> Table:
 
 
 def pair(x: str, y: str) -> Dataset:
+    """Read a feature and a target from two files, each a count followed by so many numbers."""
     table = arrays.with_target(_counted(Path(x)), _counted(Path(y)))
     return encode(table, Reading(), f"{x}, {y}")
 
@@ -99,16 +103,17 @@ def pair(x: str, y: str) -> Dataset:
 def _counted(path: Path) -> Any:
     from gdbench.data import textfile
 
-    with _naming(path):
+    with naming(path):
         content = path.read_text(textfile.survey(path, None).encoding)
         count, *rest = re.split(r"[\s;]+|,(?=\s)", content.strip("\ufeff").strip())
-        items = pd.Series([item for item in rest if item], dtype=str)
+        items = pd.Series([item for item in rest if item], dtype=cells.TEXT)
         if not count.isdecimal() or int(count) != len(items):
             raise InputError(
                 f"It must start with the count of its numbers. It starts with {count[:20]!r}, "
                 f"and {len(items):,} follow."
             )
         values = cells.numbers(items, cells.marks(items).decimal or ".")
-        for item in items[np.isnan(values) & ~items.map(cells.is_missing).astype(bool)]:
-            raise InputError(f"{item[:40]!r} is not a number.")
+        strays = [item for item in items[np.isnan(values)] if not cells.is_missing(item)]
+        if strays:
+            raise InputError(f"{strays[0][:40]!r} is not a number.")
         return values

@@ -23,6 +23,7 @@ class Reading:
     features: str | Sequence[str] | None = None
     drop: str | Sequence[str] | None = None
     categorical: str | Sequence[str] | None = None
+    numeric: str | Sequence[str] | None = None
     missing: str | Sequence[str] | None = None
     sheet: str | None = None
     header: int | None = None
@@ -33,7 +34,8 @@ class Reading:
 
 @dataclass
 class Table:
-    """
+    """A table's columns, with their cells as the file or the user gave them.
+
     Attributes:
         headers: as written; blank where a column has none.
         lines: each row's line in its file, or its number.
@@ -57,12 +59,17 @@ class Table:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> "Table":
+        """The table of a DataFrame's columns. Its index is ignored."""
         headers = [" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in frame.columns]
         columns = [column.reset_index(drop=True) for _, column in frame.items()]
         return cls(headers, columns, np.arange(len(frame)) + 1)
 
+    def label(self, j: int) -> str:
+        """A column's name in a sentence, where a bare number would read as a count."""
+        return f"column {self.names[j]}" if self.names[j].isdecimal() else self.names[j]
+
     def position(self, name: str) -> int:
-        """By its name in any letter case and spacing, or else by its number."""
+        """Find a column by its name in any letter case and spacing, or else by its number."""
         if name in self.names:
             return self.names.index(name)
         for spelling in (str.casefold, _bare):
@@ -74,6 +81,7 @@ class Table:
         raise unknown("column", name, self.names)
 
     def positions(self, names: str | Sequence[str] | None) -> list[int]:
+        """Find each column of a list, or of names separated by commas."""
         if isinstance(names, str):
             names = [names] if names in self.names else names.split(",")
         return list(dict.fromkeys(self.position(name) for name in names or () if name.strip()))
@@ -84,13 +92,14 @@ def _bare(name: str) -> str:
 
 
 def frame_of(columns: pa.Table) -> pd.DataFrame:
-    """Converts a column at a time, and gives back the memory of each."""
+    """Turn an Arrow table into a DataFrame, giving back each column's memory as it goes."""
     frame: pd.DataFrame = columns.to_pandas(split_blocks=True, self_destruct=True)
     pa.default_memory_pool().release_unused()
     return frame
 
 
 def require_room(rows: float, columns: float) -> None:
-    """The table, the features and the design matrix each hold every number once."""
+    """Refuse a table that would not fit in memory."""
+    # The table, the features and the design matrix each hold every number once.
     what = f"A table of {rows:,.0f} rows by {columns:,.0f} columns"
     machine.require_memory((24.0 * rows + 4096) * columns, what, "Use fewer rows or columns.")

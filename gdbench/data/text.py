@@ -21,6 +21,7 @@ _PLAIN_MISSING = ["", "NA", "N/A", "n/a", "?", "NaN", "nan", "null", "NULL", "#N
 
 
 def read(text: Text, reading: Reading) -> Table:
+    """Read a text table, finding out whatever `reading` does not say of its layout."""
     separator, rows = first_rows(text.first_lines, reading.separator)
     names, start, notes = find_header(rows, reading.header)
     while start < len(rows) and not rows[start]:  # The header may go on for several lines.
@@ -48,7 +49,8 @@ def _plain_columns(
 ) -> tuple[str | None, list[int]]:
     """The decimal mark if these rows show it, and the columns that hold nothing but numbers."""
     columns = [[row[j].strip() for row in rows if len(row) >= width] for j in range(width)]
-    seen = cells.marks(pd.Series([cell for column in columns[:200] for cell in column], dtype=str))
+    sample = [cell for column in columns[:200] for cell in column]
+    seen = cells.marks(pd.Series(sample, dtype=cells.TEXT))
     decimal = decimal or (None if seen.point and seen.comma else seen.decimal)
     fraction = rf"([{decimal}]\d*)?" if decimal else ""
     missing = "|".join(map(re.escape, _PLAIN_MISSING))
@@ -91,7 +93,7 @@ def _parse_slowly(
 ) -> pd.DataFrame:
     """pandas takes what pyarrow does not: runs of spaces, and rows that are short."""
     # One column more than expected, or pandas would take the first for an index.
-    types: Any = dict.fromkeys(range(width + 1), "str") | dict.fromkeys(plain, float)
+    types: Any = dict.fromkeys(range(width + 1), cells.TEXT) | dict.fromkeys(plain, float)
     missing: Any = {j: _PLAIN_MISSING if j in plain else [""] for j in types}
     with io.TextIOWrapper(open_bytes(text.path), text.encoding) as stream:
         for _ in range(start):
@@ -113,16 +115,16 @@ def _parse_slowly(
 
 
 def _without_remarks(frame: pd.DataFrame) -> pd.DataFrame:
-    """Lines that start with #, such as comments between the rows."""
+    """Empty the rows that start with #, such as comments between the rows of data."""
     first = frame[0]
-    if not isinstance(first.dtype, pd.StringDtype):
+    if first.dtype.kind != "O":
         return frame
-    return frame.mask(first.str.match(r"#(\s|$)").fillna(False), axis=0)
+    return frame.mask(cells.as_text(first).str.match(r"#(\s|$)").astype(bool), axis=0)
 
 
 def _check_extra_cells(frame: pd.DataFrame, width: int, lines: Any, separator: str) -> None:
     for _, column in frame.iloc[:, width:].items():
-        extra = column.fillna("").str.strip() != ""
+        extra = (cells.as_text(column).str.strip() != "").to_numpy(bool)
         if extra.any():
             mark = "a space" if separator in (SPACES, WIDE_SPACES) else repr(separator)
             raise InputError(
