@@ -1,13 +1,20 @@
 """The engine against closed forms and plain NumPy loops."""
 
+import itertools
+import os
 import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import assert_same_results, one, random_problem, with_ones
+from helpers import assert_same_results, finish, one, process, random_problem, with_ones
 from scipy import special
 
 import gdbench
+from gdbench.engines.blocks import make_blocks
+from gdbench.engines.lanes.sampler import batches
+from gdbench.plan.outline import outline
+from gdbench.plan.planner import Planner
+from gdbench.plan.request import Request
 
 LINE_X = with_ones(np.arange(10.0))
 LINE_Y = 3 * LINE_X[:, 0] + 1
@@ -146,11 +153,6 @@ def test_a_trial_alone_equals_it_among_others(schedule, timing):
 
 
 def test_hyperparameters_share_a_block():
-    from gdbench.engines.blocks import make_blocks
-    from gdbench.plan.outline import outline
-    from gdbench.plan.planner import Planner
-    from gdbench.plan.request import Request
-
     settings = {"optimizer": "adam", "optimizer.beta1": [0.5, 0.7, 0.9], "lr": [0.1, 0.2]}
     assert len(make_blocks(Planner(outline(Request.from_keywords(settings))).trials(), 1)) == 1
     table = gdbench.sweep(**settings, iterations=30)
@@ -216,3 +218,61 @@ def test_a_network_is_judged_against_zero_or_the_target():
     assert np.isnan(plain["optimum_loss"]) and plain["init"] == "random"
     assert plain["gap"] == pytest.approx(plain["final_loss"] / np.log(2))
     assert (plain["outcome"], aimed["outcome"]) == ("slow", "converged")
+
+
+def runner_for(checkpoints=None, **settings):
+    (block,) = make_blocks(Planner(outline(Request.from_keywords(settings))).trials(), 1)
+    return block.engine.start(block, checkpoints)
+
+
+@pytest.mark.parametrize("rates", [[0.1], [0.1, 0.2, 0.3]])
+@pytest.mark.parametrize("batch", [None, 32])
+def test_a_networks_signals_against_a_numpy_loop(batch, rates):
+    x, y = random_problem(3, rows=70)
+    start = np.random.default_rng(0).normal(0, 0.3, 4 * 32 + 33)
+    settings = {"dataset": (x, y), "model": "mlp", "init": start, "lr": rates, "clip": 0.5}
+    sampling = {"batch_size": batch} if batch else {}
+    trace = runner_for(batch and np.array([0, 5]), iterations=5, **settings, **sampling).advance(5)
+    drawn = batches(70, batch, "shuffle", 0) if batch else itertools.repeat(slice(None))
+    w, losses, norms = start, [], []
+    for rows in itertools.islice(drawn, 6):
+        outputs = np.tanh(with_ones(x) @ w[:128].reshape(4, 32)) @ w[128:-1] + w[-1]
+        inputs, errors = with_ones(x)[rows], (outputs - y)[rows]
+        units, slopes = np.tanh(inputs @ w[:128].reshape(4, 32)), 2 * errors / len(errors)
+        first = inputs.T @ (np.outer(slopes, w[128:-1]) * (1 - units**2))
+        gradient = np.append(first, slopes @ with_ones(units))
+        losses.append(np.mean(errors**2))
+        norms.append(np.linalg.norm(gradient))
+        w = w - 0.1 * gradient * min(1, 0.5 / (norms[-1] + 1e-6))
+    np.testing.assert_allclose(trace.gradient_norm.values[:, 0], norms)
+    np.testing.assert_allclose((trace.batch_loss if batch else trace.loss).values[:, 0], losses)
+    assert trace.endings[5].output_spread[0] == pytest.approx(outputs.std() / abs(outputs).max())
+
+
+def test_drop_last_skips_each_epochs_short_batch():
+    epochs = np.reshape(list(itertools.islice(batches(10, 4, "drop_last", 0), 40)), (20, 8))
+    assert all(len(set(epoch)) == 8 for epoch in epochs) and set(epochs.flat) == set(range(10))
+
+
+def test_abandoned_runs_leave_the_trace_and_change_no_other():
+    settings = {"dataset": "diabetes", "lr": np.geomspace(1e-7, 1e-6, 20), "iterations": 20}
+    plain, cut = runner_for(**settings), runner_for(**settings)
+    plain.advance(5), cut.advance(5)
+    cut.abandon(np.arange(3, 16))
+    whole, rest = plain.advance(10), cut.advance(10)
+    assert set(rest.runs) == {*range(8), *range(16, 20)}
+    np.testing.assert_array_equal(rest.loss.values, whole.loss.values[:, rest.runs])
+    cut.abandon(np.arange(20))
+    assert not cut.advance(20).loss.values.size and cut.step == 20
+
+
+def test_an_interruption_loses_only_a_pack_of_a_long_sweep():
+    settings = {"dataset": "digits", "model": "mlp", "lr": np.geomspace(1e-3, 1, 64)}
+    blocks = make_blocks(Planner(outline(Request.from_keywords(settings))).trials(), 2)
+    assert [len(block.trajectories) for block in blocks] == [8] * 8
+
+
+@pytest.mark.slow
+def test_numba_switched_off_is_a_short_error():
+    output = finish(process("lr=0.01", env=os.environ | {"NUMBA_DISABLE_JIT": "1"}), status=2)
+    assert "Unset NUMBA_DISABLE_JIT" in output and "Traceback" not in output

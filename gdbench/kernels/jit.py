@@ -14,6 +14,7 @@ from numba import types
 from numba.core import event
 
 from gdbench import machine
+from gdbench.errors import InputError
 
 Kernel = Any
 # Kernels allocate nothing, so they need no reference counts, which would cost more than a step.
@@ -22,6 +23,7 @@ _COMPILED_SOURCES = (
     "kernels/*.py",
     "models/*.py",
     "engines/lanes/loop.py",
+    "engines/lanes/sampler.py",
     "verdict/statistics.py",
 )
 _lock = threading.RLock()
@@ -66,6 +68,8 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 @functools.cache
 def compiled(function: Callable[..., Any], signature: Any) -> Kernel:
     """`function` as machine code that releases the GIL."""
+    if numba.config.DISABLE_JIT:
+        raise InputError("gdbench's kernels only run compiled. Unset NUMBA_DISABLE_JIT.")
     # Processes that write numba's index at once can leave it pointing at each other's code.
     with _lock, FileLock(kernel_folder() / "lock"):
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_folder())

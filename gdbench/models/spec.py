@@ -12,6 +12,11 @@ TILE_ROWS = 72
 TILE_PACKS = 4
 SQUARED, LOGISTIC, SOFTMAX = range(3)
 ACTIVATIONS = ("tanh", "relu", "sigmoid")
+_ACTIVATE = {
+    "tanh": np.tanh,
+    "relu": lambda z: np.maximum(z, 0),
+    "sigmoid": lambda z: (1 + np.tanh(z / 2)) / 2,
+}
 TANH, RELU, SIGMOID = range(3)
 # Places in the array that describes a model to its kernel; the layers' widths follow.
 TRIANGULAR, LOSS, ACTIVATION, WIDTHS = range(4)
@@ -65,3 +70,18 @@ class Model:
         fans = [max(1, self.widths[0] - intercept), *self.widths[1:-1]]
         bounds = np.repeat(np.power(fans, -0.5), [i * o for i, o in self.layers])
         return np.random.default_rng(seed).uniform(-bounds, bounds)
+
+    def matrices(self, weights: Array) -> list[Array]:
+        """Each layer's (inputs, outputs) matrix. `weights` may have leading axes."""
+        ends = np.cumsum([inputs * outputs for inputs, outputs in self.layers])
+        parts = zip(np.split(weights, ends[:-1], axis=-1), self.layers, strict=True)
+        return [part.reshape(*weights.shape[:-1], *shape) for part, shape in parts]
+
+    def forward(self, weights: Array, x: Array) -> list[Array]:
+        """Each hidden layer's activations on the rows of `x`, and then the outputs."""
+        first, *later = self.matrices(weights)
+        values = [x @ first]
+        for layer in later:
+            values[-1] = _ACTIVATE[self.activation](values[-1])
+            values.append(values[-1] @ layer[..., :-1, :] + layer[..., -1:, :])
+        return values

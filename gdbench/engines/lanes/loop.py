@@ -7,6 +7,15 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from gdbench.engines.lanes.sampler import (
+    AHEAD,
+    SAMPLER_TYPE,
+    TAKEN,
+    Sampler,
+    draw,
+    draw_kernel,
+    new_sampler,
+)
 from gdbench.kernels.elementary import smaller
 from gdbench.kernels.jit import Kernel, array, compiled, entry_point, helper
 from gdbench.kernels.layout import LANES, Array
@@ -16,72 +25,16 @@ from gdbench.models.kernel import model_signature
 from gdbench.models.spec import LOSS_SUM
 from gdbench.optimizers.compiled import CLIP, rule_signature
 
-# The sampler's state: its random stream, its place in the shuffle, and the rows handed out.
-STREAM, SHUFFLED, TAKEN = range(3)
-# Rows are chosen this far ahead of their use, so that memory has time to deliver them.
-_AHEAD, _CACHED_NUMBERS = 16, 2**15
-# The rows' order, that state, the rows chosen ahead, and the current batch.
-Sampler = tuple[Array, Array, Array, Array]
-
-
-@helper
-def _random_below(cursor: Array, bound: int) -> Any:
-    """SplitMix64: the same batches on every machine and version."""
-    cursor[STREAM] += np.uint64(0x9E3779B97F4A7C15)
-    z = cursor[STREAM]
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(((z >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
-
-
-@helper
-def _next_row(order: Array, cursor: Array, replace: bool) -> Any:
-    """Shuffles as it goes."""
-    rows = len(order)
-    if replace:
-        return _random_below(cursor, rows)
-    place = cursor[SHUFFLED]
-    other = place + np.uint64(_random_below(cursor, rows - np.int64(place)))
-    order[place], order[other] = order[other], order[place]
-    cursor[SHUFFLED] = np.int64(place) + 1 if np.int64(place) + 1 < rows else 0
-    return order[place]
-
-
-def _draw(sampler: Sampler, replace: bool) -> int:
-    """Put the next batch's rows in `chosen` and return their count."""
-    order, cursor, ahead, chosen = sampler
-    taken, count = int(np.int64(cursor[TAKEN])), len(chosen)
-    if not replace and count > 1:
-        count = min(count, len(order) - taken % len(order))
-    for i in range(-_AHEAD if taken == 0 else 0, count):
-        slot = (taken + i) & (_AHEAD - 1)
-        chosen[max(i, 0)] = ahead[slot]
-        ahead[slot] = _next_row(order, cursor, replace)
-    cursor[TAKEN] = taken + count
-    return count
-
-
-_draw_inline = helper(_draw)
-_INDICES = array("int64", 1)
-_SAMPLER = types.Tuple([_INDICES, array("uint64", 1), _INDICES, _INDICES])
-
-
-def new_sampler(rows: int, batch: int, seed: int) -> Sampler:
-    stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-    cursor = np.array([stream, 0, 0], np.uint64)
-    return np.arange(rows), cursor, np.zeros(_AHEAD, np.int64), np.empty(batch, np.int64)
-
-
-def draw_kernel() -> Kernel:
-    return compiled(_draw, types.int64(_SAMPLER, types.boolean))
+__all__ = ["advance_kernel", "draw_kernel", "new_sampler"]
+_CACHED_NUMBERS = 2**15
 
 
 @helper
 def _ask_memory(x: Array, y: Array, sampler: Sampler, count: int) -> None:
     """For the rows that the last draw chose ahead."""
     _, cursor, ahead, _ = sampler
-    for back in range(min(count, _AHEAD)):
-        row = ahead[(np.int64(cursor[TAKEN]) - 1 - back) & (_AHEAD - 1)]
+    for back in range(min(count, AHEAD)):
+        row = ahead[(np.int64(cursor[TAKEN]) - 1 - back) & (AHEAD - 1)]
         prefetch(y, row, 0)
         for column in range(0, min(x.shape[1], 64) + 7, 8):
             prefetch(x, row, column)
@@ -110,13 +63,18 @@ def _gather(x: Array, y: Array, chosen: Array, count: int, to_x: Array, to_y: Ar
 
 
 @helper
+def _norm(gradient: Array, p: int) -> Any:
+    squares = like(0.0, gradient)
+    for i in range(gradient.shape[1]):
+        squares += load(gradient, p, i) * load(gradient, p, i)
+    return sqrt(squares)
+
+
+@helper
 def _clip(gradient: Array, numbers: Array) -> None:
     """As torch.nn.utils.clip_grad_norm_."""
     for p in range(gradient.shape[0]):
-        squares = like(0.0, gradient)
-        for i in range(gradient.shape[1]):
-            squares += load(gradient, p, i) * load(gradient, p, i)
-        factor = smaller(load(numbers, p, CLIP) / (sqrt(squares) + 1e-6), 1.0)
+        factor = smaller(load(numbers, p, CLIP) / (_norm(gradient, p) + 1e-6), 1.0)
         for i in range(gradient.shape[1]):
             store(gradient, p, i, load(gradient, p, i) * factor)
 
@@ -152,6 +110,7 @@ def _advance(
     first: int,
     factors: Array,
     losses: Array,
+    norms: Array,
     origin: int,
     checkpoints: Array,
     snapshots: Array,
@@ -174,7 +133,7 @@ def _advance(
                 _clip(gradient, numbers)
             rule(vectors, gradient, numbers, float(step), factors[step - first])
         if len(chosen):
-            count = _draw_inline(sampler, replace)
+            count = draw(sampler, replace)
             if x.size > _CACHED_NUMBERS:
                 _ask_memory(x, y, sampler, count)
             rows = _gather(x, y, chosen, count, batch_x, batch_y)
@@ -184,6 +143,8 @@ def _advance(
             loss = _complete(point, gradient, totals, penalty, scale, batch_x.shape[2] > 1, p)
             if len(losses):
                 store(losses, step - origin, p, loss)
+            if len(norms):
+                store(norms, step - origin, p, double(_norm(gradient, p)))
         if taken < len(checkpoints) and step == checkpoints[taken]:
             for p in range(packs):
                 for i in range(size):
@@ -200,12 +161,13 @@ def advance_kernel(dtype: str) -> Callable[..., Any]:
         types.FunctionType(rule_signature(dtype)),
         types.UniTuple(grid, 5),
         types.Tuple([indices, vector, number, number]),
-        _SAMPLER,
+        SAMPLER_TYPE,
         types.boolean,
         types.boolean,
         types.Tuple([grid, grid, grid, doubles, doubles]),
         types.int64,
         vector,
+        doubles,
         doubles,
         types.int64,
         indices,

@@ -10,6 +10,7 @@ import numpy as np
 
 from gdbench.engines.engine import Block, Runner
 from gdbench.engines.lanes import loop
+from gdbench.engines.lanes.sampler import new_sampler
 from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
 from gdbench.models.kernel import model_kernel
 from gdbench.optimizers.compiled import FINITE_UPDATES, NUMERIC_UPDATES, compile_rule
@@ -59,6 +60,7 @@ class LaneRunner(Runner):
         self._totals = aligned((len(weights), 2, LANES))
         self._packs = np.arange(len(weights))
         self._buffer = aligned((0,))
+        self._wanted, self._is_network = np.ones(self._lanes, bool), not self._problem.convex
 
     def _data_arguments(self) -> tuple[Any, ...]:
         setup, problem, dtype = self.setup, self._problem, self.setup.dtype
@@ -74,41 +76,73 @@ class LaneRunner(Runner):
         return (
             (x, y, batch_x, batch_y, problem.model.scratch(dtype)),
             (description, problem.penalty if problem.l2 else np.empty(0), *scales),
-            loop.new_sampler(problem.rows if setup.batch else 0, setup.batch or 0, setup.seed),
+            new_sampler(
+                problem.rows if setup.batch else 0,
+                setup.batch or 0,
+                setup.seed,
+                setup.sampling == "drop_last",
+            ),
         )
 
-    def advance(self, stop: int) -> Trace:
-        self._drop_nan_packs()
-        packs, origin = len(self._packs), self.step + 1
-        each = self._gradient.nbytes if self._from_snapshots else packs * LANES * 8
-        room = max(1, _BUFFER_BYTES // max(each, 1))
-        stop = min(stop, self.step + (room if self.checkpoints is None else _LONGEST_STRETCH))
-        steps = self.steps_until(stop)
-        if len(steps) > room:
-            steps, stop = steps[:room], int(steps[room - 1])
+    def abandon(self, runs: Array) -> None:
+        self._wanted[runs] = False
 
+    def advance(self, stop: int) -> Trace:
+        self._drop_finished_packs()
+        packs, origin = len(self._packs), self.step + 1
+        steps, stop = self._stretch(stop)
+        every = np.arange(origin, stop + 1) if self._is_network else steps[:0]
         kept = steps if self._from_snapshots else steps[:0]
         snapshots = aligned((len(kept) * packs, self._problem.size, LANES), self.setup.dtype, False)
-        losses = self._loss_buffer(packs, 0 if self._from_snapshots else len(steps))
+        losses, norms = self._buffers(
+            len(every) if self._from_snapshots else len(steps), len(every)
+        )
         endings = {}
         passed = self.budgets[bisect.bisect(self.budgets, self.step) :]
         for end in [*passed[: bisect.bisect_left(passed, stop)], stop]:
             done = int(kept.searchsorted(self.step + 1))
-            self._run(end, losses, origin, kept[done:], snapshots[done * packs :])
+            self._run(end, losses, norms, origin, kept[done:], snapshots[done * packs :])
             if end in self.block.trajectories[0]:
-                endings[end] = Ending(self._by_lane(self._vectors[0]), self.seconds.copy())
-        if len(kept):
-            losses = self._evaluate(snapshots, len(kept))
+                endings[end] = self._ending()
         runs = np.minimum(
             (self._packs[:, None] * LANES + np.arange(LANES)).ravel(), self._lanes - 1
         )
-        loss = Signal(steps, losses.reshape(len(steps), len(runs)))
-        return Trace(runs, loss, self.non_finite_step, self.nan_step, endings=endings)
 
-    def _loss_buffer(self, packs: int, steps: int) -> Array:
-        if self._buffer.size < packs * steps * LANES:
-            self._buffer = aligned((packs * steps * LANES,), clear=False)
-        return self._buffer[: packs * steps * LANES].reshape(steps, packs, LANES)
+        def signal(at: Array, values: Array) -> Signal:
+            return Signal(at, values[: len(at)].reshape(len(at), len(runs)))
+
+        has_batch_loss = self._is_network and self.setup.noisy
+        return Trace(
+            runs,
+            signal(steps, self._evaluate(snapshots, len(kept)) if snapshots.size else losses),
+            self.non_finite_step,
+            self.nan_step,
+            gradient_norm=signal(every, norms) if self._is_network else None,
+            batch_loss=signal(every, losses) if has_batch_loss else None,
+            endings=endings,
+        )
+
+    def _stretch(self, stop: int) -> tuple[Array, int]:
+        """The steps whose loss is wanted, and a stop that keeps the buffers small."""
+        per_step = max(len(self._packs), 1) * LANES * 8
+        room = max(1, _BUFFER_BYTES // max(self._gradient.nbytes * self._from_snapshots, per_step))
+        longest = _BUFFER_BYTES // per_step if self._is_network else _LONGEST_STRETCH
+        stop = min(stop, self.step + (room if self.checkpoints is None else longest))
+        steps = self.steps_until(stop)
+        return (steps[:room], int(steps[room - 1])) if len(steps) > room else (steps, stop)
+
+    def _buffers(self, losses: int, norms: int) -> tuple[Array, Array]:
+        """Room for so many steps' losses and gradient norms. Fresh memory would be slow."""
+        shape = losses + norms, len(self._packs), LANES
+        if self._buffer.size < math.prod(shape):
+            self._buffer = aligned((math.prod(shape),), clear=False)
+        both = self._buffer[: math.prod(shape)].reshape(shape)
+        return both[:losses], both[losses:]
+
+    def _ending(self) -> Ending:
+        weights = self._by_lane(self._vectors[0])
+        spread = self._problem.output_spread(weights) if self._is_network else None
+        return Ending(weights, self.seconds.copy(), output_spread=spread)
 
     def _run(self, end: int, *records: Any) -> None:
         first, vectors = self.step + 1, self._vectors
@@ -123,7 +157,7 @@ class LaneRunner(Runner):
         for found, sound in zip((self.non_finite_step, self.nan_step), counts.T, strict=True):
             np.copyto(found, sound + 1, where=(sound < end) & np.isinf(found))
         # Each lane pays for the steps that it was alive in.
-        alive = np.clip(self.nan_step - self.step, 0, len(factors))
+        alive = np.clip(self.nan_step - self.step, 0, len(factors)) * self._wanted
         self.seconds += elapsed * alive / len(factors) / max(1, np.count_nonzero(alive))
         self.step = end
 
@@ -139,8 +173,9 @@ class LaneRunner(Runner):
         found = self._problem.evaluate(weights, self.setup.dtype)[0]
         return found.reshape(count, -1, used).take(np.minimum(np.arange(LANES), used - 1), axis=2)
 
-    def _drop_nan_packs(self) -> None:
-        live = (self._numbers[:, NUMERIC_UPDATES] >= self.step).any(axis=1)
+    def _drop_finished_packs(self) -> None:
+        """Stop computing the packs whose runs are all NaN or abandoned."""
+        live = np.isin(self._packs, np.flatnonzero(self._wanted & np.isinf(self.nan_step)) // LANES)
         if live.all():
             return
 

@@ -20,6 +20,7 @@ from gdbench.problems.builtin.optimum import Optimum, least_squares
 from gdbench.problems.problem import Problem
 
 LOSS_NAMES = {SQUARED: "squared error", LOGISTIC: "log loss", SOFTMAX: "cross-entropy"}
+_SAMPLE_ROWS = 256
 
 
 class Supervised(Problem):
@@ -174,6 +175,16 @@ class Supervised(Problem):
             apart -= apart @ flat @ flat.T
         distances: Array = np.linalg.norm(apart, axis=1)
         return distances[:-1] / (distances[-1] or 1)
+
+    def output_spread(self, weights: Array) -> Array:
+        """For each row of `weights`, the outputs' largest standard deviation over their size."""
+        sample = self.design.x[:: math.ceil(self.rows / _SAMPLE_ROWS)]
+        spreads = []
+        for some in np.array_split(weights, math.ceil(len(weights) / LANES)):
+            outputs = self.model.forward(some, sample)[-1]
+            size = abs(outputs).max(axis=(1, 2), keepdims=True)
+            spreads.append((outputs / np.where(size == 0, 1, size)).std(axis=1).max(axis=1))
+        return np.concatenate(spreads)
 
     def data(self, part: str) -> Rows:
         """`all` the training rows, the `held_out` ones, or the `fewest` with the same loss."""
