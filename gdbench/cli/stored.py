@@ -16,29 +16,54 @@ from gdbench.report.digest import Digest
 from gdbench.report.summary import Summary
 from gdbench.session import folder, saving
 from gdbench.tracking import ui as mlflow_ui
+from gdbench.tracking import view
 from gdbench.tracking.address import Address
 from gdbench.tracking.connect import Connection
 from gdbench.tracking.recorder import Recorder
+from gdbench.tracking.store import Store
 
 _ALLOWED = [key for key in OPTIONS if key.startswith("tracking.") or key == "out"]
+_KEEPING_THE_VIEW = (
+    'To keep its columns and charts after Back or a reload, click "Override saved view", '
+    "or open the link again."
+)
 
 
 def _options(request: Request) -> Settings:
-    for key in (key for key in request.axes if key not in _ALLOWED):
-        raise unknown("setting for this command:", key, _ALLOWED)
+    if refused := [key for key in request.axes if key not in _ALLOWED]:
+        raise unknown("setting for this command:", refused[0], _ALLOWED)
     return outline(request).options
 
 
-def _name(sweep: str | None) -> str | None:
-    """A sweep goes by its name, its run's id or its folder."""
-    record = Path(sweep or "") / files.RECORD
-    return str(files.read_record(record)["name"]) if sweep and record.is_file() else sweep
+def _whole_address(store: str) -> str:
+    if uri := mlflow_ui.with_password(store):
+        return uri
+    raise InputError(f"The password of {store} is not kept. Name the store with tracking.uri=.")
+
+
+def _locate(request: Request, sweep: str | None) -> tuple[Address, str | None]:
+    """The store and the name of a sweep that is given by its name, its run's id or its folder."""
+    options = _options(request)
+    path = Path(sweep or "") / files.RECORD
+    if not (sweep and path.is_file()):
+        return Address.of(options), sweep
+    record = files.read_record(path)
+    if "tracking.experiment" not in request.axes:
+        options["tracking.experiment"] = record["experiment"]
+    if record["store"] and not options["tracking.uri"]:
+        named = Address.of(options | {"tracking.uri": _whole_address(record["store"])})
+        # An SQLite file that is gone has most likely moved along with the folder.
+        if not named.file or named.file.exists():
+            return named, record["name"]
+    return Address.of(options), record["name"]
 
 
 def report(request: Request, sweep: str | None) -> int:
+    """Write a recorded sweep's files again, from its store alone."""
     options = _options(request)
-    with Connection(Address.of(options)) as connection:
-        results, record = connection.call(lambda store: saving.fetch(store, _name(sweep)))
+    address, name = _locate(request, sweep)
+    with Connection(address) as connection:
+        results, record = connection.call(lambda store: saving.fetch(store, name))
     out = folder.choose(options["out"], folder.new_name())
     digest = Digest(Summary(results, record["edges"]), record)
     saving.save(digest, out, None)
@@ -47,7 +72,7 @@ def report(request: Request, sweep: str | None) -> int:
 
 
 def sync(request: Request, given: str | None) -> int:
-    """To the store that is named, or else to the one that the sweep was meant for."""
+    """Record a sweep's folder in the store that is named, or else the one it was meant for."""
     if not given:
         raise InputError("Name the sweep's folder: gdbench sync DIR")
     options, out = _options(request), Path(given)
@@ -55,12 +80,9 @@ def sync(request: Request, given: str | None) -> int:
     record = {**digest.record}
     if "tracking.experiment" not in request.axes:
         options["tracking.experiment"] = record["experiment"]
-    if not options["tracking.uri"] and not os.environ.get("MLFLOW_TRACKING_URI"):
-        if "***" in (record["store"] or ""):
-            raise InputError(
-                f"The password of {record['store']} is not kept. Name the store with tracking.uri=."
-            )
-        options["tracking.uri"] = record["store"]
+    is_named = options["tracking.uri"] or os.environ.get("MLFLOW_TRACKING_URI")
+    if record["store"] and not is_named:
+        options["tracking.uri"] = _whole_address(record["store"])
     record["upload_rows"] |= options["tracking.upload_rows"]
     address = Address.of(options)
     with Connection(address) as connection:
@@ -78,15 +100,20 @@ def sync(request: Request, given: str | None) -> int:
     return 0
 
 
+def _recorded_name(store: Store, wanted: str | None) -> str:
+    """The name of a sweep that has runs in the store, though it may not have finished."""
+    return saving.require_sweep(store, wanted).name
+
+
 def ui(request: Request, sweep: str | None, port: int | None, browse: bool) -> int:
-    address = Address.of(_options(request))
+    """Print the link to a sweep's runs in MLflow's UI, and serve the UI unless the store does."""
+    address, name = _locate(request, sweep)
     with Connection(address, for_mlflow=True) as connection:
-        path = connection.call(
-            lambda store: mlflow_ui.view(store, saving.require_sweep(store, _name(sweep)))
-        )
+        path = connection.call(lambda store: view.save(store, _recorded_name(store, name)))
 
     def announce(server: str) -> None:
         print(f"{server}{path}", flush=True)
+        print(_KEEPING_THE_VIEW, file=sys.stderr)
         on_desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
         if browse and on_desktop and sys.stdout.isatty():
             webbrowser.open(f"{server}{path}")

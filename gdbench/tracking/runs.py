@@ -32,7 +32,7 @@ _LONGEST_SWEEP_RECORD = 60 * _TAG_LENGTH
 # MLflow stores infinity as the largest float, and a value near that breaks its charts.
 _CHARTABLE = 1e300
 # The column of each metric that has a value at many steps.
-_CURVES = {"loss": "curve_loss", "gradient_norm": "curve_gradient_norm"}
+CURVES = {"loss": "curve_loss", "gradient_norm": "curve_gradient_norm"}
 _TAGGED_COLUMNS = ("outcome", "unstable_because", "trial_id", "problem_id", "error")
 _UNSAFE_KEY = re.compile(r"[^\w.\- /]")
 
@@ -126,7 +126,7 @@ def trial_run(row: Row, sweep: str, swept: Sequence[str] = ()) -> Run:
         "FAILED" if row["outcome"] == Outcome.ERROR else "FINISHED",
         params,
         metrics,
-        {name: points for name, key in _CURVES.items() if (points := _points(record, key))},
+        {name: points for name, key in CURVES.items() if (points := _points(record, key))},
         tags | {sweep_tag(sweep): "trial"} | _in_tags(record),
         math.ceil(1000 * record.get("wall_time_s", 0)),
     )

@@ -1,56 +1,40 @@
-"""MLflow's UI, opened on a sweep's runs."""
+"""Starts MLflow's UI, and gives the command that opens it on a sweep."""
 
 import contextlib
-import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
 from gdbench.errors import InputError, StoreError
-from gdbench.tracking.address import Address
+from gdbench.results.record import SweepRecord
+from gdbench.tracking.address import Address, redact
 from gdbench.tracking.quiet import QUIET
-from gdbench.tracking.runs import sweep_tag
-from gdbench.tracking.store import Store, StoredSweep
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
-# Few, so that the last is in view. A run's name has its dataset and optimizer.
-_COLUMNS = ("metrics.`lr`", "metrics.`iterations`", "metrics.`final_loss`", "tags.`outcome`")
-_SECTION = {"uuid": "curves", "name": "Loss curves", "display": True, "columns": 1}
-# On a linear axis, one run that blows up flattens all the others.
-_CURVES = {
-    "uuid": "loss",
-    "metricSectionId": "curves",
-    "type": "LINE",
-    "metricKey": "loss",
-    "scaleType": "log",
-    "xAxisScaleType": "log",
-    "xAxisKey": "step",
-    "runsCountToCompare": 10,
-}
 
 
-def view(store: Store, sweep: StoredSweep) -> str:
-    """Saves a view with the columns and the chart that matter, and returns its path."""
-    state = {
-        "searchFilter": f"tags.`{sweep_tag(sweep.name)}` != ''",
-        "orderByKey": "attributes.start_time",
-        "orderByAsc": False,
-        "startTime": "ALL",
-        "lifecycleFilter": "Active",
-        "selectedColumns": _COLUMNS,
-        "compareRunSections": [_SECTION],
-        "compareRunCharts": [_CURVES],
-    }
-    key = f"gdbench-{sweep.name}"
-    store.tag_experiment(f"mlflow.sharedViewState.{key}", json.dumps(state))
-    query = f"workflowType=machine_learning&viewStateShareKey={key}"
-    return f"/#/experiments/{store.experiment_id}/runs?{query}"
+def command(record: SweepRecord, folder: Path) -> str:
+    """The shell command that opens the UI on the sweep that was written to `folder`."""
+    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    store = record["store"]
+    login = [f"tracking.uri={store}"] if store and not with_password(store) else []
+    return shlex.join(["gdbench", "ui", path, *login])
+
+
+def with_password(store: str) -> str | None:
+    """The whole address of a store that a record names; None if its password is not at hand."""
+    if "***" not in store:
+        return store
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI", "")
+    return from_environment if redact(from_environment) == store else None
 
 
 def _free_port(wanted: int | None) -> int:
@@ -65,14 +49,14 @@ def _free_port(wanted: int | None) -> int:
 
 @contextlib.contextmanager
 def serve(address: Address, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Yields the server's address once it answers."""
+    """Run MLflow's server on a store, and yield its address and process once it answers."""
     port = _free_port(port)
     # The store is named in the environment, where other users cannot list it.
     settings = {
         "MLFLOW_BACKEND_STORE_URI": address.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    command = [
+    arguments = [
         sys.executable,
         "-P",
         "-m",
@@ -87,7 +71,7 @@ def serve(address: Address, port: int | None) -> Iterator[tuple[str, subprocess.
     ]
     with tempfile.TemporaryFile() as output:
         server = subprocess.Popen(
-            command, env=os.environ | QUIET | settings, stdout=output, stderr=output
+            arguments, env=os.environ | QUIET | settings, stdout=output, stderr=output
         )
         try:
             while server.poll() is None:
