@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,9 @@ from gdbench.errors import InputError
 from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
 from gdbench.problems.custom import Custom
+from gdbench.problems.pytorch.model import TorchModel
 
 _ROWS_AT_ONCE = 4096
-
-
-@dataclass(frozen=True, eq=False)
-class TorchModel:
-    """The loss is `loss(module(x), y)`, with rows along the first axis of `x` and `y`.
-
-    `module` is a module, copied for each trial, or a function that builds one under each seed.
-    """
-
-    module: Any
-    loss: Callable[[Any, Any], Any]
-    x: Any
-    y: Any
-    name: str = ""
-
-    def as_problem(self, source: str, device: str, validation: float) -> "TorchProblem":
-        """`source` is a fingerprint of the file that made it, if one did."""
-        return TorchProblem(self, source, device)
 
 
 class TorchProblem(Custom):
