@@ -1,0 +1,129 @@
+"""The numbers from which the report's page draws its charts.
+
+Numbers are rounded here, once, to the digits that the page shows.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdbench.kernels.layout import Array
+from gdbench.report.digest import Digest
+from gdbench.results.columns import GAP_LEVELS, Outcome, is_metric
+from gdbench.words import cell
+
+MOST_TRIALS = 200_000
+_MOST_CURVES, _CURVES_A_GROUP = 4000, (4, 12)
+_LOSS, _GAP, _COUNT = "%.4g", "%.3g", "%.0f"
+_COUNTS = (*GAP_LEVELS, "steps_to_tol", "non_finite_step", "nan_step", "relapse_step", "spikes")
+_MARKS = ("lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr", "fastest_lr")
+
+
+def chart_data(digest: Digest) -> dict[str, Any]:
+    """All that the page's scripts read, ready for JSON."""
+    summary, frame, table = digest.summary, digest.frame, digest.table.iloc[:MOST_TRIALS]
+    losses = ["start_loss", "final_loss", "peak_loss", *filter(is_metric, table.columns)]
+    formats = dict.fromkeys(losses, _LOSS) | dict.fromkeys(_COUNTS, _COUNT) | {"gap": _GAP}
+    groups = pd.concat([frame[list(_MARKS)], _typical(digest)], axis=1)
+    return {
+        "axes": {key: _coded(frame[key].map(_setting_text)) for key in summary.axes},
+        "groups": {key: _listed(groups[key]) for key in groups},
+        "outcomes": list(Outcome),
+        "levels": GAP_LEVELS,
+        "trials": {
+            "group": summary.group_of[:MOST_TRIALS].tolist(),
+            "seed": table["seed"].tolist(),
+            "stable": table["stable"].astype(int).tolist(),
+            **{key: _coded(table[key]) for key in ("lr", "outcome", "unstable_because")},
+        },
+        "numbers": {
+            key: _joined(table[key].to_numpy(float), style)
+            for key, style in formats.items()
+            if table[key].notna().any()
+        },
+        "curves": _curves(digest),
+        "profile": digest.profile(),
+        "pictures": digest.record["pictures"],
+        "evidence": [answer["charts"] for answer in digest.record["answers"]],
+    }
+
+
+def _setting_text(value: object) -> str:
+    return "" if pd.isna([value]).all() else cell(value)
+
+
+def _joined(values: Array, style: str) -> str:
+    """A list of numbers as text, which unlike JSON can hold NaN and infinity."""
+    return ",".join([style] * len(values)) % tuple(values.tolist())
+
+
+def _listed(values: "pd.Series | pd.Index") -> list[Any]:
+    """For JSON: None stands for what is missing or infinite."""
+    return [None if pd.isna(v) or v in (np.inf, -np.inf) else v for v in values.tolist()]
+
+
+def _coded(column: pd.Series) -> dict[str, list[Any]]:
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    return {"codes": codes.tolist(), "values": _listed(pd.Index(distinct))}
+
+
+def _typical(digest: Digest) -> pd.DataFrame:
+    """For each group, its `tol` and what a step costs.
+
+    A step takes the same work at every rate, while a single trial's time also depends on which
+    others ran beside it. So the cost is the median over the group.
+    """
+    table = digest.table
+    updates = table["nan_step"].fillna(table["iterations"]).replace(0, np.nan)
+    own = {
+        "tol": table["tol"],
+        "passes_per_step": table["epochs"] / updates,
+        "seconds_per_step": table["wall_time_s"] / updates,
+    }
+    return pd.DataFrame(own).astype(float).groupby(digest.summary.group_of).median()
+
+
+def _charted_rows(digest: Digest) -> list[int]:
+    """For each group a spread of rates, with the best one and the first unstable one.
+
+    Where a rate fails on some seed, that is the seed shown.
+    """
+    table = digest.table[["lr", "stable", "seed", "outcome"]].assign(group=digest.summary.group_of)
+    table = table.iloc[:MOST_TRIALS].query("outcome != 'error'")
+    table = table.sort_values(["group", "lr", "stable", "seed"])
+    table = table[~table.duplicated(["group", "lr"]) | table["lr"].isna()]
+    best = digest.frame["recommended_lr"].fillna(digest.frame["fastest_lr"]).to_numpy()
+    each = int(np.clip(_MOST_CURVES // len(best), *_CURVES_A_GROUP))
+    group, stable = table["group"].to_numpy(), table["stable"].to_numpy()
+    is_best = table["lr"].to_numpy() == best[group]
+    chosen: list[int] = []
+    for places in np.split(np.arange(len(table)), np.flatnonzero(np.diff(group)) + 1):
+        if len(chosen) >= _MOST_CURVES:
+            break
+        if len(places) > each:
+            spread = np.linspace(0, len(places) - 1, each - 2).round().astype(int)
+            places = places[np.unique([*spread, is_best[places].argmax(), stable[places].argmin()])]
+        chosen += places.tolist()
+    rows: list[int] = table.index[chosen].tolist()
+    return rows
+
+
+def _curves(digest: Digest) -> dict[str, Any]:
+    """The charted trials' curves. Lists of steps that several trials have are sent once."""
+    table = digest.table.iloc[_charted_rows(digest)]
+    floors = table["target_loss"].astype(float).fillna(table["optimum_loss"])
+    steps: dict[str, int] = {}
+    curves = []
+    columns = table["curve_steps"], table["curve_loss"], table["curve_gradient_norm"]
+    for row, floor, at, losses, norms in zip(table.index, floors, *columns, strict=True):
+        curves.append(
+            {
+                "row": row,
+                "steps": steps.setdefault(_joined(at, _COUNT), len(steps)),
+                "loss": _joined(losses, _LOSS),
+                "excess": _joined(losses - floor, _GAP) if np.isfinite(floor) else "",
+                "gradient_norm": _joined(norms, _LOSS),
+            }
+        )
+    return {"steps": list(steps), "trials": curves}
