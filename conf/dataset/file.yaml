@@ -5,6 +5,7 @@ target: null
 features: null
 drop: null
 categorical: null
+numeric: null
 missing: null
 sheet: null
 header: null

@@ -62,7 +62,7 @@ def names() -> list[str]:
 
 @functools.cache
 def _from_file(path: Path, source: bytes) -> Optimizer:
-    found = usercode.load(path)
+    found, _ = usercode.load(path)
     rules = [value for value in found.values() if isinstance(value, Rule)]
     named = found.get(path.stem)
     if isinstance(named, Rule) or len(rules) == 1:

@@ -12,9 +12,8 @@ from gdbench.errors import InputError
 from gdbench.plan.request import Settings
 from gdbench.problems.builtin.design import Design
 from gdbench.problems.builtin.supervised import Supervised
-from gdbench.problems.function import Function
+from gdbench.problems.custom import Definition, define
 from gdbench.problems.problem import Problem
-from gdbench.problems.pytorch.problem import TorchModel
 
 T = TypeVar("T")
 _BUILT_IN: dict[str, Callable[..., Dataset]] = {
@@ -109,14 +108,13 @@ def _dataset(name: str, own: tuple[tuple[str, Any], ...]) -> Dataset:
 
 
 def _custom(given: Any, device: str, validation: float) -> Problem:
-    source = ""
+    source = usercode.Source()
     if isinstance(given, str | os.PathLike):
-        path = Path(given)
-        given = usercode.load(path).get("problem")
-        source = path.read_bytes().hex()
-    if not isinstance(given, Function | TorchModel):
+        names, source = usercode.load(Path(given))
+        given = names.get("problem")
+    if not isinstance(given, Definition):
         raise InputError(
-            "problem must be a gdbench.Function or a gdbench.TorchModel, or a Python file that "
-            "assigns one to the name `problem`."
+            "problem must be a gdbench.Function, a gdbench.TorchModel or a gdbench.Loop, or a "
+            "Python file that assigns one to the name `problem`."
         )
-    return given.as_problem(source, device, validation)
+    return define(given, source, device, validation)

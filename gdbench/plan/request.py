@@ -29,6 +29,7 @@ READING = {
     "features": "use these columns only (a comma list)",
     "drop": "leave these columns out",
     "categorical": "one-hot encode these columns, whatever they hold",
+    "numeric": "read these columns as quantities, whatever they look like",
     "missing": "more words that mark a missing cell",
     "sheet": "a workbook's sheet; by default the first with a table",
     "header": "the header's line number, or 0 for none",

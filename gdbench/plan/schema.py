@@ -114,7 +114,7 @@ SCHEMA = {
     "out": _UNSET | _TEXT,
     "report.rows": _BOOLEAN,
     "tracking.uri": _UNSET | _TEXT,
-    "tracking.experiment": _TEXT,
+    "tracking.experiment": _UNSET | _TEXT,
     "tracking.upload_rows": _BOOLEAN,
     "schedule.warmup": _whole(0),
     "schedule.step_size": _whole(1),
@@ -134,6 +134,7 @@ SCHEMA = {
     "dataset.features": _NAMES,
     "dataset.drop": _NAMES,
     "dataset.categorical": _NAMES,
+    "dataset.numeric": _NAMES,
     "dataset.missing": _NAMES,
     "dataset.sheet": _UNSET | _TEXT,
     "dataset.header": Kind("a line number, 0 for none", lambda value: _whole(0).convert(int(value)))

@@ -3,27 +3,65 @@
 import abc
 import contextlib
 import functools
+import logging
+import math
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from gdbench import machine
+from gdbench import machine, usercode
+from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
 from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Problem
 
+log = logging.getLogger("gdbench")
+
 
 class Custom(Problem):
-    """A user's problem whose curvature can be probed."""
+    """A problem that is the user's code.
+
+    Attributes:
+        source: where the code came from, and so the modules and the folder that it runs with.
+    """
+
+    source: usercode.Source | None = None
+
+    def surroundings(self) -> contextlib.AbstractContextManager[None]:
+        return self.source.surroundings() if self.source else contextlib.nullcontext()
 
     @abc.abstractmethod
     def hessian_product(self) -> Callable[[Array], Array]:
-        """Multiplies by the Hessian at the starting point."""
+        """A function that multiplies by the Hessian at the starting point."""
 
     @functools.cached_property
     def sharpness(self) -> float:
         start = np.random.default_rng(0).standard_normal(self.size)
-        # A guide is not worth failing for: some code has no second derivative, or none nearby.
-        with contextlib.suppress(Exception), machine.serial_blas():
-            return largest_eigenvalue(self.hessian_product(), start, 3e-3, most_steps=12)
-        return np.nan
+        try:
+            with self.surroundings(), machine.serial_blas():
+                return largest_eigenvalue(self.hessian_product(), start, 3e-3, most_steps=12)
+        except usercode.FAILURES as error:
+            # A guide is not worth failing for: some code has no second derivative nearby.
+            reason = usercode.explain(error)
+            log.warning(
+                "%s has no guide, as its curvature cannot be measured. %s", self.name, reason
+            )
+            return math.nan
+
+
+@runtime_checkable
+class Definition(Protocol):
+    """What a user gives as `problem`: a Function, a TorchModel or a Loop."""
+
+    def as_problem(self, source: str, device: str, validation: float) -> Custom:
+        """Check the definition by running its start. `source` is a hash of its files."""
+
+
+def define(given: Definition, source: usercode.Source, device: str, validation: float) -> Custom:
+    """The problem, whose digest also covers the modules and files that its start needed."""
+    files = source.digest()
+    with source.watched():
+        problem = given.as_problem(files, device, validation)
+    problem.source, problem.digest = source, fingerprint([problem.digest, source.digest()])
+    return problem

@@ -9,7 +9,6 @@ import logging
 import os
 import pickle
 import shutil
-import sys
 import threading
 import time
 import uuid
@@ -25,7 +24,7 @@ from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import HydraContext
 
-from gdbench import usercode, words
+from gdbench import words
 from gdbench.engines.engine import Block
 from gdbench.errors import GdbenchError, InputError
 from gdbench.plan.compose import composer_for
@@ -61,7 +60,7 @@ def _hand_over(folder: Path, results: dict[str, Measured]) -> None:
     draft.replace(draft.with_suffix(".results"))
 
 
-def _job(folder: Path, user_folders: set[str], config: Any) -> None:
+def _job(folder: Path, config: Any) -> None:
     """Stops when the parent removes the folder."""
     beat, done = folder / f"{config.shard}.beat", folder / f"{config.shard}.done"
     if done.exists() or not folder.exists():
@@ -75,7 +74,6 @@ def _job(folder: Path, user_folders: set[str], config: Any) -> None:
     beat.touch()
     threading.Thread(target=keep_beating, daemon=True).start()
     try:
-        sys.path.extend(user_folders - set(sys.path))
         blocks = pickle.loads((folder / "shards.pickle").read_bytes())[config.shard]
         for _, results in run_blocks(blocks, int(os.environ.get("SLURM_CPUS_PER_TASK", 1))):
             if not folder.exists():
@@ -101,7 +99,7 @@ class Launch:
                 hydra_context=HydraContext(
                     config_loader=composer.loader, callbacks=Callbacks(config)
                 ),
-                task_function=functools.partial(_job, self._folder, usercode.folders),
+                task_function=functools.partial(_job, self._folder),
                 config=config,
             )
         except HydraException as error:
