@@ -40,5 +40,5 @@ report:
   rows: false
 tracking:
   uri: null
-  experiment: null
+  experiment: gdbench
   upload_rows: false
