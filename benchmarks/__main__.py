@@ -1,4 +1,4 @@
-"""python -m benchmarks [engine] [loops] [commands] [sizes]"""
+"""python -m benchmarks [PART ...] prints the tables of docs/benchmarks.md."""
 
 import importlib
 import os
@@ -7,14 +7,26 @@ import sys
 
 from benchmarks.measure import HEADER
 
-PARTS = ("engine", "loops", "commands", "sizes")
+PARTS = (
+    "engine",
+    "sparse",
+    "loops",
+    "stacking",
+    "commands",
+    "sizes",
+    "logs",
+    "zoo",
+    "faults",
+    "tuning",
+)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 parts = sys.argv[1:] or PARTS
 if not set(parts) <= set(PARTS):
-    sys.exit(__doc__)
+    sys.exit(f"The parts are: {', '.join(PARTS)}")
 if len(parts) == 1:
-    print(f"\n{HEADER}", flush=True)
-    for result in importlib.import_module(f"benchmarks.{parts[0]}").results():
+    part = importlib.import_module(f"benchmarks.{parts[0]}")
+    print(f"\n{getattr(part, 'HEADER', HEADER)}", flush=True)
+    for result in part.results():
         print(result, flush=True)
 else:
     # A process each, so that one part's threads and memory do not burden the next.

@@ -18,7 +18,6 @@ class Result(NamedTuple):
     peer: str = ""
     ours: float = 0
     theirs: float = 0
-    target: str = ""
     note: str = ""
 
     def __str__(self):
@@ -29,13 +28,12 @@ class Result(NamedTuple):
             seconds(self.ours),
             seconds(self.theirs),
             ratio,
-            self.target,
             self.note,
         )
         return f"| {' | '.join(cells)} |"
 
 
-HEADER = "| Work | Peer | gdbench | Peer's time | Faster by | Target | Note |\n" + "|---" * 7 + "|"
+HEADER = "| Work | Peer | gdbench | Peer's time | Faster by | Note |\n" + "|---" * 6 + "|"
 
 
 def seconds(value):

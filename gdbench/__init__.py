@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from gdbench.errors import GdbenchError, InputError, StoreError
     from gdbench.optimizers.rule import rule
     from gdbench.problems.function import Function
-    from gdbench.problems.pytorch.problem import TorchModel
+    from gdbench.problems.pytorch.model import TorchModel
 
 __all__ = [
     "Function",
@@ -26,7 +26,7 @@ _HOMES = {
     "sweep": "api",
     "rule": "optimizers.rule",
     "Function": "problems.function",
-    "TorchModel": "problems.pytorch.problem",
+    "TorchModel": "problems.pytorch.model",
 }
 
 

@@ -50,6 +50,7 @@ class Trace:
             weight was not finite, or was NaN; infinity for none.
         gradient_norm: of the gradient taken at each step, before clipping.
         batch_loss: each step's own loss, where `loss` is taken at checkpoints only.
+        evaluations: the gradients taken so far, where an update may take several.
         endings: the budgets that this stretch passed.
         errors: the runs that the user's code ended in this stretch, with its message.
     """
@@ -60,5 +61,6 @@ class Trace:
     nan_step: Array
     gradient_norm: Signal | None = None
     batch_loss: Signal | None = None
+    evaluations: Signal | None = None
     endings: Mapping[int, Ending] = field(default_factory=dict)
     errors: Mapping[int, str] = field(default_factory=dict)

@@ -7,7 +7,8 @@ import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "WORKSPACE"):
+    os.environ.pop(f"MLFLOW_{name}", None)
 
 from gdbench.cli.main import run
 

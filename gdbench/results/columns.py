@@ -98,6 +98,7 @@ class Measured(_LevelSteps):
     validation_accuracy: float
     epochs: float
     gradient_evaluations: float
+    evaluations_to_tol: float
     wall_time_s: float
     lr_limit: float
     lr_guide: float
@@ -130,7 +131,14 @@ NUMBER_COLUMNS = (
     *("gap", "spikes", "first_tol_step", "steps_to_tol", *GAP_LEVELS),
     *("relapse_step", "non_finite_step", "nan_step"),
     *("weight_error", "validation_loss", "validation_accuracy"),
-    *("epochs", "gradient_evaluations", "wall_time_s", "lr_limit", "lr_guide"),
+    *(
+        "epochs",
+        "gradient_evaluations",
+        "evaluations_to_tol",
+        "wall_time_s",
+        "lr_limit",
+        "lr_guide",
+    ),
 )
 TEXT_COLUMNS = ("unstable_because", "lr_limit_kind", "error", "machine")
 CURVE_COLUMNS = ("curve_steps", "curve_loss", "curve_gradient_norm")
@@ -138,7 +146,9 @@ LIST_COLUMNS = ("weights", *CURVE_COLUMNS)
 MEASURED_COLUMNS = ("outcome", "stable", *NUMBER_COLUMNS, *TEXT_COLUMNS, *LIST_COLUMNS)
 IDENTITY_COLUMNS = ("trial_id", "problem_id", "run_id", "reused", "format_version")
 RESULT_COLUMNS = (*MEASURED_COLUMNS, *IDENTITY_COLUMNS)
-_RESULTS = frozenset(RESULT_COLUMNS)
+# What only the tables of runs made elsewhere have.
+LOGGED_COLUMNS = ("run_name", "run_status", "logged_steps")
+_RESULTS = frozenset((*RESULT_COLUMNS, *LOGGED_COLUMNS))
 
 
 def is_metric(key: str) -> bool:

@@ -102,7 +102,7 @@ class SweepRecord(TypedDict):
     trials: int
     rerun: bool
     store: str | None
-    experiment: str
+    experiment: str | None
     upload_rows: bool
     versions: dict[str, str]
     configuration: dict[str, Any]

@@ -10,6 +10,7 @@ import pandas as pd
 from gdbench.results.columns import (
     CURVE_COLUMNS,
     LIST_COLUMNS,
+    LOGGED_COLUMNS,
     NUMBER_COLUMNS,
     RESULT_COLUMNS,
     TEXT_COLUMNS,
@@ -33,7 +34,8 @@ def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
     listed = list(map(cells, rows))
     others = sorted(set().union(*listed) - set(RESULT_COLUMNS))
     metrics = [key for key in others if is_metric(key)]
-    order = [*_LEADING, *NUMBER_COLUMNS, *metrics, *TEXT_COLUMNS, *others, *RESULT_COLUMNS]
+    logged = [key for key in LOGGED_COLUMNS if key in others]
+    order = [*_LEADING, *logged, *NUMBER_COLUMNS, *metrics, *TEXT_COLUMNS, *others, *RESULT_COLUMNS]
     columns = dict.fromkeys(order)
     return pd.DataFrame(
         {key: _column(key, [row.get(key) for row in listed]) for key in columns}, copy=False
@@ -83,9 +85,9 @@ def read_parquet(path: Path) -> pd.DataFrame:
     for key, empty in blank().items():
         if key not in table:
             table[key] = _column(key, [empty] * len(table))
-    sizes = table["batch_size"]
-    if sizes.dtype == "str" and (sizes != "full").any():
-        table["batch_size"] = np.array([s if s == "full" else int(s) for s in sizes], object)
+    sizes = table.get("batch_size")
+    if sizes is not None and sizes.dtype.kind == "O" and (sizes != "full").any():
+        table["batch_size"] = np.array([int(s) if str(s).isdecimal() else s for s in sizes], object)
     return table
 
 

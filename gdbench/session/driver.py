@@ -1,6 +1,7 @@
 """Takes one block from its start to its results: the engine's traces go to the judge."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
@@ -97,9 +98,13 @@ def _judged(block: Block) -> Iterator[Progress]:
     judges = {budget: Judge(budget, facts, rates, steps) for budget, steps in own.items()}
     sparse = [steps for steps in own.values() if steps is not None]
     errors: dict[int, str] = {}
+    counts: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
     reached = -1
     for runner, trace in _traces(block, np.unique(np.concatenate(sparse)) if sparse else None):
         errors |= trace.errors
+        if trace.evaluations:
+            for run, values in zip(trace.runs.tolist(), trace.evaluations.values.T, strict=True):
+                counts[run].append((trace.evaluations.steps, values.copy()))
         is_over = len(errors) + np.count_nonzero(trace.nan_step <= runner.step) >= len(leaders)
         step = last if is_over else runner.step
         results: dict[str, Measured] = {}
@@ -109,6 +114,10 @@ def _judged(block: Block) -> Iterator[Progress]:
                 lost = Ending(np.empty((len(leaders), 0)), runner.seconds)
                 ending = trace.endings.get(budget, lost)
                 results |= _results(block, judges.pop(budget), trace, ending)
+                for run, parts in counts.items():
+                    row = results[block.trajectories[run][budget].id]
+                    steps, totals = map(np.concatenate, zip(*parts, strict=True))
+                    row["evaluations_to_tol"] = float(np.interp(row["steps_to_tol"], steps, totals))
                 for run, message in errors.items():
                     results[block.trajectories[run][budget].id] = crashed(message)
         yield Progress((step - reached) / (last + 1), results)
@@ -148,5 +157,6 @@ def _results(block: Block, judge: Judge, trace: Trace, ending: Ending) -> dict[s
         row = shared | verdict.columns()
         row.update(zip(columns, own, strict=True))
         row.update(weights=own_weights, lr_limit=rate, lr_limit_kind=kind and kind.value)
+        row["evaluations_to_tol"] = verdict.steps_to_tol * row["gradient_evaluations"] / budget
         results[trial.id] = cast(Measured, row)
     return results

@@ -55,9 +55,11 @@ def describe(session: Session, summary: Summary, name: str, function: str) -> di
         "trials": len(session.rows),
         "rerun": outline.options["rerun"],
         "store": session.recorder.connection.address.shown if session.recorder else None,
-        "experiment": outline.options["tracking.experiment"],
+        "experiment": session.recorder.connection.address.experiment
+        if session.recorder
+        else outline.options["tracking.experiment"],
         "upload_rows": outline.options["tracking.upload_rows"],
-        "versions": {"python": platform.python_version(), **dict(_versions())},
+        "versions": versions(),
         "configuration": spelling.configuration(outline),
         "problems": [
             _problem(session, title, summary.groups[groups[0]].rows[0])
@@ -66,9 +68,10 @@ def describe(session: Session, summary: Summary, name: str, function: str) -> di
     }
 
 
-def _versions() -> Iterable[tuple[str, str]]:
-    for library in _LIBRARIES:
-        yield from ((library, found.version) for found in metadata.distributions(name=library))
+def versions() -> dict[str, str]:
+    """Python's and the libraries' versions."""
+    found = {name: d.version for name in _LIBRARIES for d in metadata.distributions(name=name)}
+    return {"python": platform.python_version(), **found}
 
 
 def _problem(session: Session, title: str, row: int) -> dict[str, str]:
