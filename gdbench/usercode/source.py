@@ -136,7 +136,7 @@ class Source:
 
 def _is_data(name: str) -> bool:
     is_system = name.startswith(("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", sys.prefix + os.sep))
-    is_code = name.endswith(".pyc")
+    is_code = name.endswith((".py", ".pyc"))
     return not (is_system or is_code) and libraries.is_users_file(name) and Path(name).is_file()
 
 
