@@ -6,7 +6,6 @@ features: null
 drop: null
 categorical: null
 numeric: null
-numeric: null
 missing: null
 sheet: null
 header: null
