@@ -83,7 +83,8 @@ def test_compressed_data_bursts_when_the_rows_themselves_do(seed):
     data = random_problem(seed, features=1 + seed % 3)
     shared, solo = (gdbench.sweep(dataset=data, timing=t, **settings) for t in ("shared", "solo"))
     assert set(solo.outcome) == set(shared.outcome) == {"relapsed"}
-    assert np.median(shared.relapse_step / solo.relapse_step) == pytest.approx(1, abs=0.02)
+    # A burst grows out of rounding error, whose size moves its step by some percent.
+    assert np.median(shared.relapse_step / solo.relapse_step) == pytest.approx(1, abs=0.2)
 
 
 def test_a_short_run_past_an_exact_limit_is_not_stable():

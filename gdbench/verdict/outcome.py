@@ -1,124 +1,129 @@
-"""The rules that name a trajectory. docs/verdicts.md states them in words."""
-
-from dataclasses import dataclass
-from typing import Self
+"""The rules that say how a run ends. docs/verdicts.md states them in words."""
 
 import numpy as np
 
 from gdbench.kernels.layout import Array
 from gdbench.results.columns import Outcome
-from gdbench.verdict.statistics import LOW, PEAK, RISE, SUM
+from gdbench.verdict.collapse import has_collapsed
+from gdbench.verdict.evidence import Evidence
 
-# How far, as a gap, a loss must stand above its best to be oscillating: at some step of a
-# full-batch run, and on average in a mini-batch run, whose noise floor is no fault.
-_BOUNCE, _NOISY_BOUNCE = 0.01, 0.5
+# How far a loss must stand above its best to be oscillating, as a share of the scale. Noise is no
+# fault, and neither are the bounces of a network that trains at the edge of stability.
+_BOUNCE, _NETWORK_BOUNCE, _NOISY_BOUNCE = 0.01, 0.25, 0.5
 # With fewer points than this, growth counts only once it has passed the starting loss.
 _ENOUGH_POINTS = 40
 
 
-@dataclass(frozen=True)
-class Trajectories:
-    """Arrays over lanes. `low`, `peak`, `mean` and `rise` have a row for each quarter of the run.
-
-    `resolution` is the change in loss that rounding alone could cause.
-    """
-
-    low: Array
-    peak: Array
-    mean: Array
-    rise: Array
-    peak_by_eighth: Array
-    points: int
-    start: Array
-    final: Array
-    best: Array
-    unit: Array
-    tol: Array
-    resolution: Array
-
-    @classmethod
-    def from_windows(cls, windows: Array, counts: Array, **others: Array) -> Self:
-        """In a run of a few steps, a quarter without any repeats the one before."""
-        eighths = windows.T
-        pairs = eighths.reshape(len(eighths), 4, 2, -1)
-        sizes = counts.reshape(4, 2).sum(axis=1)
-        filled = np.maximum.accumulate(np.where(sizes > 0, np.arange(4), 0))
-        return cls(
-            low=pairs[LOW].min(axis=1)[filled],
-            peak=pairs[PEAK].max(axis=1)[filled],
-            mean=(pairs[SUM].sum(axis=1) / sizes[:, None])[filled],
-            rise=pairs[RISE].max(axis=1)[filled],
-            peak_by_eighth=eighths[PEAK][counts > 0],
-            points=int(counts.sum()),
-            **others,
-        )
+def ends_above_start(run: Evidence) -> Array:
+    """Whether the loss ends above its start by more than its noise."""
+    above: Array = run.end > run.seen.start + run.noise
+    return above
 
 
-def _diverging(run: Trajectories, noisy: bool) -> Array:
-    low, peak = run.low, run.peak
-    # Each late quarter lies wholly above the one before, and the growth is not slowing.
-    steady = (low[3] > peak[2] + run.resolution) & (low[2] >= peak[1])
-    steady &= (peak[3] - peak[2] >= 0.9 * (peak[2] - peak[1])) | (run.points < 8)
-    steady &= peak[3] - peak[1] > 1e-12 * run.unit
-    if noisy or run.points < _ENOUGH_POINTS:
-        steady &= run.final > run.start
+def _is_diverging(run: Evidence) -> Array:
+    low, high, mean, best = run.low, run.high, run.mean, run.seen.best
+    points, above_start = run.seen.points.sum(axis=0), ends_above_start(run)
+    # Each late quarter lies above the one before, and the growth is not slowing.
+    wholly = (low[3] > high[2] + run.resolution) & (low[2] >= high[1])
+    wholly &= (high[3] - high[2] >= 0.9 * (high[2] - high[1])) | (points < 8)
+    wholly &= high[3] - high[1] > 1e-12 * run.scale
+    on_average = run.noisy & (low[3] > mean[2]) & (low[2] > mean[1]) & (mean[1] > mean[0])
+    on_average &= (mean[3] - mean[2] >= 0.8 * (mean[2] - mean[1])) & (mean[3] - mean[1] > run.noise)
+    is_sure = ~run.noisy & (points >= _ENOUGH_POINTS) & (not run.is_predictor)
+    if not run.yardstick.facts.convex:
+        # A slow creep, as under weight decay, is not the growth of an unstable direction.
+        is_sure &= (high[3] - high[2] > 2 * (high[2] - high[1])) | (run.rise > _BOUNCE * run.scale)
+    steady = (wholly | on_average) & (is_sure | above_start)
     # Or, through noise, it has left its early range far behind and is still climbing.
-    early, middle, late = (peak[quarter] - run.best for quarter in (0, 1, 3))
-    erratic = (low[3] - run.best > 10 * early) & (late > 10 * middle) & (late > run.unit)
-    result: Array = steady | (erratic & (low[3] > low[1]))
-    return result
+    early, middle, late = (high[quarter] - best for quarter in (0, 1, 3))
+    erratic = (low[3] - best > 10 * early) & (late > 10 * middle) & (low[3] > low[1])
+    erratic &= late > run.scale
+    # Or it is taking off as the budget ends.
+    last, before = run.seen.final - best, run.seen.high[:-1].max(axis=0) - best
+    taking_off = (run.seen.final >= high[3]) & (last > 10 * np.maximum(before, run.scale))
+    diverging: Array = steady | erratic | (taking_off & above_start)
+    return diverging
 
 
-def _dying_down(run: Trajectories) -> Array:
-    quarters, eighths = run.peak - run.best, run.peak_by_eighth[-6:] - run.best
+def has_relapsed(run: Evidence) -> Array:
+    """Whether it settled at an optimum or a target, and then burst out of it."""
+    stick = run.yardstick
+    relapsed: Array = np.isfinite(run.seen.relapse_step) & stick.is_reachable
+    if not stick.has_optimum:
+        # A network that meets its target again has had a spike, which is no fault.
+        relapsed &= ~run.is_within_tol
+    return relapsed
+
+
+def _is_dying_down(run: Evidence) -> Array:
+    best = run.seen.best
+    quarters, eighths = run.high - best, run.seen.high[-6:] - best
     quickly = (quarters[1:] < 0.8 * quarters[:-1]).all(axis=0)
-    steadily = (eighths[1:] < eighths[:-1]).all(axis=0) & (eighths[-1] < 0.9 * eighths[0])
+    falls = (eighths[1:] < eighths[:-1]) | (run.seen.points[-5:] == 0)
+    steadily = falls.all(axis=0) & (eighths[-1] < 0.9 * eighths[0])
     # Peaks also fall while a run settles into a cycle, but then its mean does not follow them.
-    means = run.mean - run.best
+    means = run.mean - best
     follows = (means[3] / means[1:3] < np.sqrt(quarters[3] / quarters[1:3])).all(axis=0)
-    result: Array = (quickly | steadily) & follows
-    return result
+    # Above its start, only a run that hardly ever climbs is on its way back.
+    seen = run.seen
+    travel = (seen.move[-2:] * seen.points[-2:]).sum(axis=0)
+    is_erratic = ends_above_start(run) & (travel > 3 * (run.high[3] - run.low[3]))
+    dying_down: Array = (quickly | steadily) & follows & ~is_erratic
+    return dying_down
 
 
-def _oscillating(run: Trajectories, noisy: bool) -> Array:
-    bounce = np.minimum(run.rise[3], run.mean[3] - run.best) if noisy else run.rise[3]
-    allowed = np.maximum(_NOISY_BOUNCE if noisy else _BOUNCE, run.tol) * run.unit
-    result: Array = (bounce > allowed + run.resolution) & ~_dying_down(run)
-    return result
+def _is_oscillating(run: Evidence, dying_down: Array) -> Array:
+    seen, stick = run.seen, run.yardstick
+    if stick.facts.convex:
+        bounce = np.where(run.noisy, np.minimum(run.rise, run.mean[3] - seen.best), run.rise)
+        slack = run.resolution
+    else:
+        # One spike is no cycle: each of the last three eighths must stand above the best.
+        bounce = np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0)
+        slack = run.noise
+    share = np.where(run.noisy, _NOISY_BOUNCE, _NETWORK_BOUNCE if run.is_predictor else _BOUNCE)
+    allowed = np.maximum(share, stick.tol) * run.scale + slack
+    ends_thrown = run.end - seen.best > np.maximum(_NOISY_BOUNCE, stick.tol) * run.scale + slack
+    oscillating: Array = (
+        (bounce > allowed) | (ends_thrown & (not stick.facts.convex))
+    ) & ~dying_down
+    return oscillating
 
 
-def _improving(run: Trajectories, convex: bool) -> Array:
-    low, peak, mean = run.low, run.peak, run.mean
-    falling = (peak[3] <= low[2]) & (low[3] < low[2] - run.resolution)
-    trend = (mean[3] < mean[2]) & (mean[1] - mean[3] > (peak[3] - low[3]) / 2 + run.resolution)
-    improving = falling | trend | (_dying_down(run) & (run.rise[3] > _BOUNCE * run.unit))
-    if not convex:
+def _is_improving(run: Evidence, dying_down: Array) -> Array:
+    low, high, mean = run.low, run.high, run.mean
+    falling = (high[3] <= low[2]) & (low[3] < low[2] - run.resolution)
+    trend = (mean[3] < mean[2]) & (mean[1] - mean[3] > (high[3] - low[3]) / 2 + run.resolution)
+    improving: Array = falling | trend | (dying_down & (run.rise > _BOUNCE * run.scale))
+    if not run.yardstick.facts.convex:
         # Near a local minimum the gains shrink quickly, and all that remain are negligible.
         before, last = mean[1] - mean[2], mean[2] - mean[3]
-        improving &= (last > 0.75 * before) | (last > 1e-3 * abs(run.final))
-    too_slow_to_see = peak.max(axis=0) - low.min(axis=0) <= 8 * run.resolution
-    result: Array = improving | too_slow_to_see
-    return result
+        left = np.fmin(run.seen.final - run.yardstick.bottom, run.scale)
+        improving &= (last > 0.75 * before) | (last > 1e-3 * left)
+    return improving
 
 
-def classify(
-    run: Trajectories,
-    *,
-    non_finite: Array,
-    relapsed: Array,
-    within_tol: Array,
-    noisy: bool,
-    convex: bool,
-) -> Array:
-    by_precedence = {
-        Outcome.NON_FINITE: non_finite,
-        Outcome.DIVERGING: _diverging(run, noisy),
-        Outcome.RELAPSED: relapsed,
-        Outcome.OSCILLATING: _oscillating(run, noisy),
-        Outcome.CONVERGED: within_tol,
-        Outcome.SLOW: _improving(run, convex),
-        Outcome.PLATEAU: np.ones_like(relapsed),
+def _has_not_left_its_start(run: Evidence) -> Array:
+    unmoved: Array = run.high.max(axis=0) - run.low.min(axis=0) <= 8 * run.resolution
+    if not run.yardstick.facts.convex:
+        unmoved |= run.noisy & (abs(run.mean - run.seen.start).max(axis=0) <= run.noise)
+    return unmoved
+
+
+def outcomes(run: Evidence) -> Array:
+    """Each run's outcome, as text: the first whose rule it fits."""
+    dying_down = _is_dying_down(run)
+    improving = _is_improving(run, dying_down)
+    rules = {
+        Outcome.NON_FINITE: run.has_broken,
+        Outcome.DIVERGING: _is_diverging(run),
+        Outcome.COLLAPSED: has_collapsed(run),
+        Outcome.RELAPSED: has_relapsed(run),
+        Outcome.OSCILLATING: _is_oscillating(run, dying_down),
+        Outcome.CONVERGED: run.is_within_tol,
+        Outcome.SLOW: improving | _has_not_left_its_start(run),
+        Outcome.PLATEAU: np.ones_like(improving),
     }
-    first = np.argmax(list(by_precedence.values()), axis=0)
-    names: Array = np.array([str(outcome) for outcome in by_precedence], object)[first]
+    first = np.argmax(list(rules.values()), axis=0)
+    names: Array = np.array([outcome.value for outcome in rules], object)[first]
     return names

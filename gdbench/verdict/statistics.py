@@ -1,80 +1,185 @@
-"""The kernel that folds losses into the few numbers that a verdict needs."""
+"""The kernel that folds losses into the few numbers that a verdict needs, eight runs at a time."""
 
 import functools
 from collections.abc import Callable
-from math import inf
+from math import inf, nan
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 
 from gdbench.kernels.elementary import larger, smaller
 from gdbench.kernels.jit import array, compiled, helper
-from gdbench.kernels.layout import Array
+from gdbench.kernels.layout import LANES, Array
 from gdbench.kernels.memory import load, store
-from gdbench.kernels.pack import Pack, where
+from gdbench.kernels.pack import Pack, Typed, like, primitive, where
 
-WINDOWS = 8
-# Rows of `levels`: the losses at the four fixed gaps, at `tol`, and far out of it.
-TOL, FAR = 4, 5
-# Rows of `record`. The first five are the step since which the loss is under each level.
-FIRST_TOL, SETTLED, RELAPSE, NON_FINITE, BEST, RECORD_ROWS = range(5, 11)
-# Rows of `windows` within each window. RISE is the most that the loss stood above its best.
-LOW, PEAK, SUM, RISE, WINDOW_ROWS = range(5)
+WINDOWS, KEPT_SPIKES = 8, 12
+
+# The rows of a run's state. From LEVEL: the losses at the four fixed gaps, at `tol` and far out
+# of it. From SINCE: the step since which the loss has been under each.
+LEVEL, SINCE, LEVELS, TOL, FAR = 0, 6, 6, 4, 5
+FIRST_TOL, SETTLED, RELAPSE, NON_FINITE, BEST, PEAK, PEAK_STEP = range(12, 19)
+# While the loss stays between BELOW and ABOVE, it crosses no level and sets no peak.
+BELOW, ABOVE = 19, 20
+# MEAN and SPREAD describe the recent losses. A spike lasts until the point numbered SPIKE_END.
+PREVIOUS, MEAN, SPREAD, REFERENCE, SPIKES, SPIKE_END, SPIKE_ROW, JUMPED = range(21, 29)
+# From WINDOW, for each eighth of the budget. RISE is the most that the loss stood above its best,
+# and MOVES the sum of its changes' sizes.
+WINDOW = 29
+LOW, HIGH, SUM, RISE, MOVES, WINDOW_ROWS = range(6)
+# From SPIKE, for each spike that is kept: the step and loss before it, at its top and after it.
+SPIKE = WINDOW + WINDOWS * WINDOW_ROWS
+BEFORE, TOP, AFTER, SPIKE_ROWS = 0, 2, 4, 6
+ROWS = SPIKE + KEPT_SPIKES * SPIKE_ROWS
+
+# A jump passes the recent mean by this many spreads, and by this share of the gain so far.
+_SPREADS, _SHARE_OF_GAIN = 8.0, 0.005
+# In points: how far back the mean and the spread look, and how near two jumps are one spike.
+_MEAN_MEMORY, _SPREAD_MEMORY, _SPIKE_LENGTH = 16, 32, 8
+# Keeps the running averages from decaying into subnormal numbers, which are very slow.
+_TINY = 1e-290
+_PIECE = 64
+
+
+@primitive
+def _any(_: Any, mask: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), emit
 
 
 @helper
-def _since(earlier: Pack, loss: Pack, level: Pack, step: float) -> Pack:
-    return where(loss <= level, smaller(earlier, step), inf)
+def _cross_levels(
+    state: Array, p: int, loss: Pack, step: float, before: float, stay: float
+) -> None:
+    """Take in one point that may cross a level, set a peak or not be finite."""
+    broke = load(state, p, NON_FINITE)
+    broke = where(abs(loss) < inf, broke, smaller(broke, step))
+    store(state, p, NON_FINITE, broke)
+    loss = where(broke < inf, nan, loss)
+    peak = load(state, p, PEAK)
+    store(state, p, PEAK_STEP, where(loss > peak, step, load(state, p, PEAK_STEP)))
+    store(state, p, PEAK, larger(loss, peak))
+
+    # Momentum swings through the optimum, so passing through is not settling.
+    within = load(state, p, SINCE + TOL)
+    stayed = before - within >= larger(smaller(within * 0.5, 100.0), stay)
+    settled = where(stayed, 1.0, load(state, p, SETTLED))
+    store(state, p, SETTLED, settled)
+    left, relapse = (settled > 0.0) & (loss > load(state, p, LEVEL + FAR)), load(state, p, RELAPSE)
+    store(state, p, RELAPSE, where(left, smaller(relapse, step), relapse))
+
+    below, above = like(-inf, loss), larger(loss, peak)
+    for k in range(LEVELS):
+        level = load(state, p, LEVEL + k)
+        since = where(loss <= level, smaller(load(state, p, SINCE + k), step), inf)
+        store(state, p, SINCE + k, since)
+        below = where(loss > level, larger(level, below), below)
+        above = where(loss <= level, smaller(level, above), above)
+    store(state, p, BELOW, below)
+    store(state, p, ABOVE, above)
+    store(state, p, FIRST_TOL, smaller(load(state, p, FIRST_TOL), load(state, p, SINCE + TOL)))
+
+
+@helper
+def _row_for_spike(state: Array, p: int, lane: int) -> int:
+    """A free place, or else that of the smallest jump."""
+    if state[p, SPIKES, lane] < KEPT_SPIKES:
+        return SPIKE + SPIKE_ROWS * int(state[p, SPIKES, lane])
+    chosen, least = SPIKE, inf
+    for row in range(SPIKE, ROWS, SPIKE_ROWS):
+        height = state[p, row + TOP + 1, lane] - state[p, row + BEFORE + 1, lane]
+        if height < least:
+            chosen, least = row, height
+    return chosen
+
+
+@helper
+def _follow_spike(
+    state: Array, p: int, lane: int, loss: float, point: int, step: float, before: float
+) -> None:
+    """Take in one run's point that is a jump, or comes soon after one."""
+    jumped, goes_on = state[p, JUMPED, lane] > 0, point <= state[p, SPIKE_END, lane]
+    if not (jumped or goes_on):
+        return
+    row = int(state[p, SPIKE_ROW, lane]) if goes_on else _row_for_spike(state, p, lane)
+    if not goes_on:
+        state[p, SPIKES, lane] += 1
+        state[p, SPIKE_ROW, lane] = row
+        state[p, row + BEFORE, lane] = before
+        state[p, row + BEFORE + 1, lane] = state[p, PREVIOUS, lane]
+    climbs = not goes_on or state[p, row + TOP + 1, lane] < loss < inf
+    if climbs:
+        state[p, row + TOP, lane], state[p, row + TOP + 1, lane] = step, loss
+    if climbs or jumped:
+        state[p, SPIKE_END, lane] = point + _SPIKE_LENGTH
+    state[p, row + AFTER, lane], state[p, row + AFTER + 1, lane] = step, loss
 
 
 def _observe(
-    losses: Array,
-    steps: Array,
-    cuts: Array,
-    levels: Array,
-    record: Array,
-    windows: Array,
-    stay: float,
+    losses: Array, steps: Array, cuts: Array, state: Array, seen: int, stay: float, precision: float
 ) -> None:
-    """`losses` is (steps, packs, LANES); window w is `steps[cuts[w] : cuts[w + 1]]`."""
-    for p in range(losses.shape[1]):
-        under = load(levels, p, 0), load(levels, p, 1), load(levels, p, 2), load(levels, p, 3)
-        since = load(record, p, 0), load(record, p, 1), load(record, p, 2), load(record, p, 3)
-        tol, far = load(levels, p, TOL), load(levels, p, FAR)
-        within, first = load(record, p, TOL), load(record, p, FIRST_TOL)
-        settled, relapse = load(record, p, SETTLED), load(record, p, RELAPSE)
-        non_finite, best = load(record, p, NON_FINITE), load(record, p, BEST)
-        for window in range(WINDOWS):
-            row = window * WINDOW_ROWS
-            low, peak = load(windows, p, row + LOW), load(windows, p, row + PEAK)
-            total, rise = load(windows, p, row + SUM), load(windows, p, row + RISE)
-            for i in range(cuts[window], cuts[window + 1]):
-                loss, step = load(losses, i, p), steps[i]
-                best, low, peak = smaller(loss, best), smaller(loss, low), larger(loss, peak)
-                total, rise = total + loss, larger(loss - best, rise)
-                since = (
-                    _since(since[0], loss, under[0], step),
-                    _since(since[1], loss, under[1], step),
-                    _since(since[2], loss, under[2], step),
-                    _since(since[3], loss, under[3], step),
-                )
-                within = _since(within, loss, tol, step)
-                first = smaller(first, within)
-                # Momentum swings through the optimum, so passing through is not settling.
-                long_enough = step - within >= larger(smaller(within * 0.5, 100.0), stay)
-                settled = where(long_enough, 1.0, settled)
-                relapse = where((settled > 0.0) & (loss > far), smaller(relapse, step), relapse)
-                non_finite = where(abs(loss) < inf, non_finite, smaller(non_finite, step))
-            for place, value in ((LOW, low), (PEAK, peak), (SUM, total), (RISE, rise)):
-                store(windows, p, row + place, value)
-        rest = (within, first, settled, relapse, non_finite, best)
-        for place, value in enumerate(since + rest):
-            store(record, p, place, value)
+    """Fold `losses` (points, packs, LANES) into `state` (packs, ROWS, LANES).
+
+    Point i is at `steps[i + 1]`, and follows `seen + i` others. Window w has the points from
+    `cuts[w]` up to `cuts[w + 1]`. Most pieces hold no event, and need the first loop only.
+    """
+    for window in range(WINDOWS):
+        row = WINDOW + window * WINDOW_ROWS
+        for first in range(cuts[window], cuts[window + 1], _PIECE):
+            stop = min(first + _PIECE, cuts[window + 1])
+            for p in range(losses.shape[1]):
+                low = high = load(losses, first, p)
+                total, rise = load(state, p, row + SUM), load(state, p, row + RISE)
+                moves, best = load(state, p, row + MOVES), load(state, p, BEST)
+                mean, spread = load(state, p, MEAN), load(state, p, SPREAD)
+                previous = load(state, p, PREVIOUS)
+                in_spike = _any(load(state, p, SPIKE_END) >= seen + first)
+                for i in range(first, stop):
+                    loss, point = load(losses, i, p), seen + i
+                    best, low, high = smaller(loss, best), smaller(loss, low), larger(loss, high)
+                    total, rise = total + loss, larger(loss - best, rise)
+                    move, excess = abs(loss - previous), loss - mean
+                    moves += move
+                    if in_spike or _any(excess > spread * _SPREADS):
+                        gain = abs(load(state, p, REFERENCE) - mean)
+                        least = gain * _SHARE_OF_GAIN + abs(mean) * precision
+                        # A spread of a few points is less sure.
+                        least = larger(spread * (_SPREADS + 16 / point), least)
+                        jumped = (excess > least) & (abs(loss) < inf)
+                        if point > 3 and (in_spike or _any(jumped)):
+                            store(state, p, JUMPED, where(jumped, 1.0, 0.0))
+                            store(state, p, PREVIOUS, previous)
+                            for lane in range(LANES):
+                                own = losses[i, p, lane]
+                                _follow_spike(state, p, lane, own, point, steps[i + 1], steps[i])
+                            in_spike = _any(load(state, p, SPIKE_END) > point)
+                    share = 1 / _SPREAD_MEMORY if point >= _SPREAD_MEMORY else 1 / max(point, 1)
+                    spread = spread * (1 - share) + (larger(move, excess) * share + _TINY)
+                    share = 1 / _MEAN_MEMORY if point >= _MEAN_MEMORY else 1 / (point + 1)
+                    mean, previous = mean * (1 - share) + (loss * share + _TINY), loss
+                store(state, p, row + LOW, smaller(low, load(state, p, row + LOW)))
+                store(state, p, row + HIGH, larger(high, load(state, p, row + HIGH)))
+                for place, value in ((row + SUM, total), (row + RISE, rise), (row + MOVES, moves)):
+                    store(state, p, place, value)
+                for place, value in ((BEST, best), (MEAN, mean), (SPREAD, spread)):
+                    store(state, p, place, value)
+                store(state, p, PREVIOUS, previous)
+                quiet = (low > load(state, p, BELOW)) & (high <= load(state, p, ABOVE))
+                if _any(~(quiet & (abs(total) < inf)) & (load(state, p, NON_FINITE) == inf)):
+                    for i in range(first, stop):
+                        _cross_levels(state, p, load(losses, i, p), steps[i + 1], steps[i], stay)
 
 
 @functools.cache
 def observe_kernel() -> Callable[..., Any]:
-    grid, indices = array("float64", 3), array("int64", 1)
-    signature = types.void(grid, array("float64", 1), indices, grid, grid, grid, types.float64)
+    """The compiled form of the fold."""
+    grid, number = array("float64", 3), types.float64
+    signature = types.void(
+        grid, array("float64", 1), array("int64", 1), grid, types.int64, number, number
+    )
     kernel: Callable[..., Any] = compiled(_observe, signature)
     return kernel

@@ -7,23 +7,29 @@ from gdbench.results.columns import GAP_LEVELS
 
 
 class Verdict(NamedTuple):
-    """Named as the results columns. `steps_to_levels` has the steps to each of GAP_LEVELS."""
+    """How one run went, named as the results columns. A number that does not apply is NaN.
+
+    `steps_to_levels` has the steps to each of GAP_LEVELS.
+    """
 
     outcome: str
     stable: bool
     unstable_because: str | None
     start_loss: float
     best_loss: float
+    peak_loss: float
     final_loss: float
     gap: float
+    spikes: int
     first_tol_step: float
     steps_to_tol: float
-    steps_to_levels: list[float]
     relapse_step: float
     non_finite_step: float
     nan_step: float
+    steps_to_levels: list[float]
     curve_steps: Array
     curve_loss: Array
+    curve_gradient_norm: Array
 
     def columns(self) -> dict[str, object]:
         """The verdict's part of a results row."""

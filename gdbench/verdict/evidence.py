@@ -1,0 +1,136 @@
+"""What the rules may look at: a run's summary, and the scales that follow from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gdbench.kernels.layout import Array
+from gdbench.verdict.tally import Summary
+from gdbench.verdict.yardstick import Yardstick
+
+
+def _by_quarter(eighths: Array) -> Array:
+    return eighths.reshape(4, 2, -1)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that was seen of several runs. The last axis of every array is the run.
+
+    Stability is judged by differences between losses, and never by the assumed floor, so that
+    neither the loss's units nor a constant added to it can matter.
+
+    Attributes:
+        seen: the losses that the verdict rests on: exact ones, checkpoints or local means.
+        samples: the batches' own losses, where there are any.
+        noisy: whether each run is random.
+        has_broken: whether a loss or a weight was not finite.
+        peak: the highest loss that was more than one unlucky batch.
+        gradient_is_zero: whether it has been 0 for the last part of the run.
+        output_spread: as in an `Ending`; NaN where outputs cannot be seen.
+    """
+
+    yardstick: Yardstick
+    seen: Summary
+    samples: Summary | None
+    noisy: Array
+    has_broken: Array
+    peak: Array
+    gradient_is_zero: Array
+    output_spread: Array
+
+    @cached_property
+    def low(self) -> Array:
+        """The least loss in each quarter."""
+        low: Array = _by_quarter(self.seen.low).min(axis=1)
+        return low
+
+    @cached_property
+    def high(self) -> Array:
+        """The highest loss in each quarter."""
+        high: Array = _by_quarter(self.seen.high).max(axis=1)
+        return high
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean loss in each quarter."""
+        mean: Array = (_by_quarter(self.seen.mean) / 2).sum(axis=1)
+        return mean
+
+    @cached_property
+    def rise(self) -> Array:
+        """The most that the loss stood above its best so far, in the last quarter."""
+        rise: Array = self.seen.rise[-2:].max(axis=0)
+        return rise
+
+    @cached_property
+    def end(self) -> Array:
+        """Where the loss ends: the last one, or with noise the mean of the last eighth."""
+        return np.where(self.noisy, self.seen.mean[-1], self.seen.final)
+
+    @cached_property
+    def resolution(self) -> Array:
+        """The change in loss that rounding alone could cause."""
+        start, final = abs(self.seen.start), abs(self.seen.final)
+        resolution: Array = self.yardstick.precision * (final + np.sqrt(final) * np.sqrt(start))
+        return resolution
+
+    @cached_property
+    def noise(self) -> Array:
+        """How far below the late losses' mean one loss could lie by chance."""
+        if not self.noisy.any():
+            return self.resolution
+        series = self.samples or self.seen
+        # Whichever is less: the lowest of many, or a few times the usual change. Skewed noise
+        # inflates the second, and a trend the first.
+        points = np.maximum(series.points[4:].sum(axis=0), 1)
+        dip = (series.mean[4:].mean(axis=0) - series.low[4:].min(axis=0)) * (1.05 + 10 / points)
+        chance = np.minimum(dip, 3.5 * series.move[4:].mean(axis=0))
+        noise: Array = np.where(self.noisy, chance, 0) + self.resolution
+        return noise
+
+    @cached_property
+    def unskilled(self) -> Array:
+        """The loss of having learned nothing: a constant prediction's, or else the start's."""
+        constant = self.yardstick.facts.constant_loss
+        return self.seen.start if np.isnan(constant) else np.full_like(self.seen.start, constant)
+
+    @cached_property
+    def bottom(self) -> Array:
+        """The optimum or lower bound, or else the least loss that the run itself has shown."""
+        least = self.seen.best if self.samples is None else self.samples.best
+        bottom: Array = np.fmin(self.yardstick.bottom, np.fmin(least, self.seen.best))
+        return bottom
+
+    @cached_property
+    def scale(self) -> Array:
+        """How much there is to learn: the size against which a bounce or a gain is large."""
+        stick = self.yardstick
+        if stick.facts.convex or stick.has_optimum:
+            return stick.unit
+        scale: Array = np.maximum(self.unskilled - self.bottom, 0)
+        return scale
+
+    @cached_property
+    def is_within_tol(self) -> Array:
+        """Whether the run ends within `tol` of a floor, by a unit that can be trusted."""
+        stick, seen = self.yardstick, self.seen
+        within = np.isfinite(seen.since[-1]) & ~self.floor_is_false
+        # A millionth of an absurd start is no success, so the loss itself must be near the floor.
+        is_near = seen.final - stick.floor <= np.sqrt(stick.tol) * np.maximum(abs(stick.floor), 1)
+        trusted: Array = within & (is_near | ~stick.hangs_on_start)
+        return trusted
+
+    @cached_property
+    def floor_is_false(self) -> Array:
+        """Whether a loss went below the assumed floor, so that no gap is known."""
+        least = self.seen.best if self.samples is None else self.samples.best
+        is_false: Array = self.yardstick.is_assumed & (np.fmin(least, self.seen.best) < 0)
+        return is_false
+
+    @property
+    def is_predictor(self) -> bool:
+        """Whether the problem is a network: not convex, and with a constant prediction to beat."""
+        facts = self.yardstick.facts
+        return not facts.convex and not np.isnan(facts.constant_loss)

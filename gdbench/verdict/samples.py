@@ -1,0 +1,64 @@
+"""Losses that are random samples, such as each batch's own: their local means, and their noise."""
+
+import numpy as np
+
+from gdbench.kernels.layout import Array
+
+# Independent noise turns the loss at two points in three, a trend at none, and a cycle of two
+# steps at every one.
+_FEWEST_TURNS, _MOST_TURNS = 0.3, 0.97
+_ENOUGH_TO_SEE_A_CYCLE = 16
+
+
+class LocalMeans:
+    """Averages each run's losses over the stretches that end at `steps`."""
+
+    def __init__(self, steps: Array, runs: int) -> None:
+        self._steps = steps
+        self._sums, self._counts = np.zeros((len(steps), runs)), np.zeros((len(steps), runs))
+
+    def add(self, steps: Array, values: Array, runs: Array) -> None:
+        """Take in the next points, of runs that are all different."""
+        cells = self._steps.searchsorted(steps)
+        places = (cells[:, None] * self._sums.shape[1] + runs).ravel()
+        # This adds in order, so the sums do not depend on how the series is cut.
+        np.add.at(self._sums.reshape(-1), places, values.ravel())
+        self._counts[:, runs] += np.bincount(cells, minlength=len(self._steps))[:, None]
+
+    def means(self) -> Array:
+        """Steps by runs; NaN where a run did not get that far."""
+        means: Array = self._sums / self._counts
+        return means
+
+
+class Roughness:
+    """Tells noisy losses from smooth ones by how often they turn from falling to rising or back."""
+
+    def __init__(self, budget: int, runs: int, precision: float) -> None:
+        self._halfway, self._precision = budget // 2, precision
+        self._last_two = np.full((2, runs), np.nan)
+        # Over the whole run, and over its second half.
+        self._turns, self._chances = np.zeros((2, runs)), np.zeros((2, 1))
+
+    def add(self, steps: Array, values: Array, runs: Array) -> None:
+        """Take in the next points, of runs that are all different."""
+        joined = np.concatenate([self._last_two[:, runs], values])
+        self._last_two[:, runs] = joined[-2:]
+        moves = joined[1:] - joined[:-1]
+        signs = np.sign(moves) * (abs(moves) > self._precision * abs(joined[1:]))
+        turns = signs[1:] * signs[:-1] < 0
+        for part, after in enumerate((1, max(self._halfway, 1))):
+            counted = turns[steps.searchsorted(after, "right") :]
+            self._turns[part, runs] += counted.sum(axis=0)
+            self._chances[part] += len(counted)
+
+    def is_rough(self) -> Array:
+        """Which runs turn as often as noise does."""
+        rough: Array = (self._turns >= _FEWEST_TURNS * np.maximum(self._chances, 1)).any(axis=0)
+        return rough
+
+    def alternates(self) -> Array:
+        """Which runs end by going up and down in strict turn, as noise does not."""
+        turns, chances = self._turns[1], self._chances[1]
+        strict: Array = (turns > _MOST_TURNS * chances) & (chances >= _ENOUGH_TO_SEE_A_CYCLE)
+        return strict

@@ -1,0 +1,118 @@
+"""The stored curves: each run's loss and gradient norm at a few dozen steps."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbench.kernels.layout import Array
+
+_LOG_POINTS = 28
+_NO_NORMS = np.empty(0)
+
+
+class Curve(NamedTuple):
+    """One run's stored curve. `gradient_norm` is as long as `steps`, or empty."""
+
+    steps: Array
+    loss: Array
+    gradient_norm: Array
+
+
+@functools.lru_cache(maxsize=1024)
+def log_steps(budget: int, points: int = _LOG_POINTS) -> Array:
+    """Step 0, and up to `points` steps that are evenly spaced in the logarithm."""
+    spaced = np.rint(budget ** np.linspace(0, 1, points))
+    return np.unique(np.concatenate([[0, budget], spaced])).astype(np.int64)
+
+
+@functools.lru_cache(maxsize=1024)
+def log_and_even_steps(budget: int, even: int) -> Array:
+    """Even steps, and log-spaced ones where those lie closer together."""
+    early = log_steps(budget)
+    return np.union1d(early[early < budget // even * 4], budget * np.arange(even + 1) // even)
+
+
+def fill(curves: Array, wanted: Array, steps: Array, values: Array, runs: Array) -> None:
+    """Copy a stretch's values at the `wanted` steps into `curves` (runs by wanted steps)."""
+    first, stop = wanted.searchsorted([steps[0], steps[-1] + 1])
+    if first < stop:
+        curves[runs, first:stop] = values[steps.searchsorted(wanted[first:stop])].T
+
+
+class Gradients:
+    """Keeps the gradient's norm at the curve's steps, and notices when it has vanished.
+
+    A step without a gradient of its own, such as the last, takes the one before.
+
+    Attributes:
+        on_curve, at_landmarks: the norms, as runs by steps.
+        last_alive: the last step at which each run's gradient was more than rounding error.
+        last_step: the last step that had a gradient.
+    """
+
+    def __init__(self, steps: Array, runs: int, landmarks: int, rounding: float) -> None:
+        self._steps, self._rounding = steps, rounding
+        self.on_curve = np.full((runs, len(steps)), np.nan)
+        self.at_landmarks = np.full((runs, landmarks), np.nan)
+        self.last_alive, self.last_step = np.full(runs, -1), -1
+        self._latest, self._negligible = np.full(runs, np.nan), np.zeros(runs)
+
+    def add(self, steps: Array, norms: Array, runs: Array, landmarks: Array) -> None:
+        """Take in a stretch, which may be empty. `landmarks` are further steps, by run."""
+        if self.last_step < 0 and len(steps):
+            self._negligible[runs] = np.nan_to_num(norms[0], posinf=0) * self._rounding**2
+        known = np.append(self.last_step, steps)
+        joined = np.concatenate([self._latest[None, runs], norms])
+        first = self._steps.searchsorted(self.last_step + 1)
+        places = known.searchsorted(self._steps[first:], "right") - 1
+        self.on_curve[runs, first:] = joined[places].T
+        columns, marks = np.nonzero(landmarks[runs] >= self.last_step)
+        places = known.searchsorted(landmarks[runs[columns], marks], "right") - 1
+        self.at_landmarks[runs[columns], marks] = joined[places, columns]
+        alive = np.where(norms <= self._negligible[runs], -1, steps[:, None])
+        self.last_alive[runs] = np.maximum(self.last_alive[runs], alive.max(axis=0, initial=-1))
+        self._latest[runs], self.last_step = joined[-1], int(known[-1])
+
+
+def curves(
+    steps: Array,
+    losses: Array,
+    landmarks: tuple[Array, Array],
+    gradients: Gradients | None,
+    nan_step: Array,
+) -> list[Curve]:
+    """Each run's losses at `steps`, with its own landmarks put in. NaN once its weights are."""
+    mark_steps, mark_losses = landmarks
+    norms = np.empty((len(losses), 0)) if gradients is None else gradients.on_curve
+    lost = steps >= nan_step[:, None]
+    losses = np.where(lost, np.nan, losses)
+    if gradients is not None:
+        norms = np.where(lost, np.nan, norms)
+    found = [Curve(steps, *own) for own in zip(losses, norms, strict=True)]
+
+    # Most runs have one landmark, their peak, and the curve has it already.
+    places = steps.searchsorted(mark_steps).clip(max=len(steps) - 1)
+    is_there = np.take_along_axis(losses, places, axis=1) == mark_losses
+    is_new = (mark_steps < nan_step[:, None]) & ~(is_there & (steps[places] == mark_steps))
+    runs = np.flatnonzero(is_new.any(axis=1))
+    if not len(runs):
+        return found
+    # A stable sort puts a landmark before the curve's own point at that step, which then goes.
+    beyond = steps[-1] + 1
+    every = np.where(is_new[runs], mark_steps[runs], beyond).astype(np.int64)
+    every = np.hstack([every, np.tile(steps, (len(runs), 1))])
+    order = every.argsort(axis=1, kind="stable")
+    every = np.take_along_axis(every, order, axis=1)
+    keep = (np.diff(every, prepend=-1) > 0) & (every < beyond)
+
+    def merged(marks: Array, regular: Array) -> Array:
+        return np.take_along_axis(np.hstack([marks[runs], regular[runs]]), order, axis=1)[keep]
+
+    all_steps, all_losses, all_norms = every[keep], merged(mark_losses, losses), _NO_NORMS
+    if gradients is not None:
+        all_norms = merged(gradients.at_landmarks[:, : mark_steps.shape[1]], norms)
+    ends = keep.sum(axis=1).cumsum().tolist()
+    for run, first, stop in zip(runs.tolist(), [0, *ends], ends, strict=False):
+        found[run] = Curve(all_steps[first:stop], all_losses[first:stop], all_norms[first:stop])
+    return found
