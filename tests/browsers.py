@@ -1,8 +1,14 @@
 """Headless browsers that reach only files and 127.0.0.1, and sweeps to show in them."""
 
 import contextlib
+import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import servers
 
 from gdbench.cli.main import run
 from gdbench.report import html, markdown
@@ -17,6 +23,11 @@ _QUIET_CHROMIUM = [
 _QUIET_FIREFOX = {
     "network.dns.disabled": True,
     "network.trr.mode": 5,
+    "browser.region.network.url": "",
+    "browser.safebrowsing.update.enabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.update.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
     "app.update.enabled": False,
@@ -31,20 +42,47 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
+        yield playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=_QUIET_CHROMIUM
         )
-        browser.playwright = playwright
-        yield browser
 
 
-def firefox(playwright):
-    """The system's own Firefox, driven over WebDriver BiDi."""
-    return playwright.firefox.launch(
-        channel="moz-firefox",
-        executable_path=shutil.which("firefox-esr") or shutil.which("firefox"),
-        firefox_user_prefs=_QUIET_FIREFOX,
-    )
+def in_firefox(report, script, screenshot):
+    """The value of a script on a report in the system's Firefox, which Playwright cannot drive.
+
+    The report lies in a frame, and the page around it posts the value once there is one. Firefox
+    takes its screenshot and ends when that page has loaded, which an image holds off until then.
+    """
+    values, posted = [], threading.Event()
+    watcher = f"""<iframe src="/report" width="1200" height="5000"></iframe><img src="/wait">
+        <script>setInterval(() => {{
+            const value = (document => {script})(frames[0].document);
+            if (value) fetch("/", {{method: "POST", body: JSON.stringify(value)}});
+        }}, 500)</script>"""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/wait":
+                posted.wait(200)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(report.read_bytes() if self.path == "/report" else watcher.encode())
+
+        def do_POST(self):
+            values.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            posted.set()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, TemporaryDirectory() as profile:
+        settings = (f'user_pref("{key}", {json.dumps(v)});' for key, v in _QUIET_FIREFOX.items())
+        Path(profile, "user.js").write_text("\n".join(settings))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        program = shutil.which("firefox-esr") or shutil.which("firefox")
+        command = [program, "--headless", "--no-remote", "--profile", profile]
+        command += ["--screenshot", screenshot, f"http://127.0.0.1:{server.server_port}/"]
+        with servers.running(command) as firefox:
+            firefox.wait(240)
+        server.shutdown()
+    return values[0]
 
 
 def new_page(browser, **options):

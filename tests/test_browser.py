@@ -220,6 +220,7 @@ def test_each_kind_of_chart_saves_as_svg_on_white_with_its_legend(page, sweep):
         texts = ["".join(text.itertext()) for text in svg.findall(".//{*}text")]
         key = page.locator(f"#{section} .legend > *").first.text_content()
         assert key in texts and figure.locator("h3").text_content() in texts
+        assert not svg.findall(".//{*}image")
         assert "rgb(255, 255, 255)" in svg.find("{*}rect").get("style")
 
 
@@ -314,16 +315,12 @@ def test_the_report_draws_inside_a_notebooks_page(page, sweep, tmp_path):
     assert page.locator("body").inner_text() == "after"
 
 
-def test_firefox_draws_the_report(browser, sweep, results):
-    firefox = browsers.firefox(browser.playwright)
-    try:
-        # Firefox cannot emulate media features.
-        features = ("color_scheme", "reduced_motion", "forced_colors", "contrast")
-        page = firefox.new_page(**dict.fromkeys(features, "null"))
-        page.goto((sweep / "report.html").as_uri(), timeout=120_000)
-        for section in EVERYTHING:
-            page.locator(f"#{section} .scatterlayer path").first.wait_for(state="attached")
-        assert page.locator("#map .heatmaplayer image").count() == 1
-        assert traces(page, "ends")[0]["x"] == results.lr[results.variant == "gd"].tolist()
-    finally:
-        firefox.close()
+def test_firefox_draws_the_report(sweep, results, tmp_path):
+    script = """document.querySelector("#map .heatmaplayer image") && {
+        sections: [...document.querySelectorAll(".scatterlayer path")]
+            .map(path => path.closest("section").id),
+        rates: document.querySelector("#ends .js-plotly-plot").data[0].x,
+    }"""
+    seen = browsers.in_firefox(sweep / "report.html", script, tmp_path / "firefox.png")
+    assert set(seen["sections"]) == EVERYTHING
+    assert seen["rates"] == results.lr[results.variant == "gd"].tolist()

@@ -144,7 +144,7 @@ function mapFigure(rows, across, down, theme) {
     traces: across === "lr" ? [...traces, ...markTraces(lines, isFine, theme)] : traces,
     layout: {
       height: 58 + (isFine ? 460 : Math.max(isNamed ? 66 : 130, lines.length * lineHeight)),
-      xaxis: { title: { text: across === "lr" ? "learning rate" : literal(across), standoff: 8 }, ...xTicks },
+      xaxis: { title: { text: across === "lr" ? "learning rate" : literal(across) }, ...xTicks },
       yaxis: { ...ticks(down, lines, ([, index]) => index), title: { text: isNamed ? "" : literal(down) }, range: [lines.length - 0.5, -0.5], showgrid: false },
     },
     keys: mapKeys(cells.flat(), across, theme),

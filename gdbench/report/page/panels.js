@@ -41,7 +41,8 @@ function showKeys(legend, keys) {
 }
 
 function styled(layout, theme) {
-  const axis = { automargin: true, zeroline: false, gridcolor: theme.grid, tickformat: "~g", fixedrange: isTouch };
+  const usual = { automargin: true, zeroline: false, gridcolor: theme.grid, tickformat: "~g", fixedrange: isTouch };
+  const axis = (own) => ({ ...usual, ...own, title: { standoff: 8, ...own.title } });
   return {
     height: 300,
     margin: { l: 10, r: 10, t: 10, b: 48 },
@@ -53,18 +54,28 @@ function styled(layout, theme) {
     hovermode: "closest",
     dragmode: isTouch ? false : "zoom",
     ...layout,
-    xaxis: { ...axis, ...layout.xaxis },
-    yaxis: { ...axis, ...layout.yaxis },
-    ...(layout.yaxis2 && { yaxis2: { ...axis, ...layout.yaxis2 } }),
+    xaxis: axis(layout.xaxis),
+    yaxis: axis(layout.yaxis),
+    ...(layout.yaxis2 && { yaxis2: axis(layout.yaxis2) }),
   };
+}
+
+// Plotly saves a heatmap as pixels, and bars as vectors. Neighbours of one colour make one bar.
+function asBars({ x, z, colorscale, zmin, zmax, ygap }) {
+  const bars = z.flatMap((line, y) => {
+    const starts = [...line.keys()].filter((i) => line[i] !== line[i - 1]);
+    return starts.map((start, i) => ({ y, shade: line[start], left: x[start], right: x[starts[i + 1] ?? line.length] }));
+  }).filter(({ shade }) => shade !== null);
+  const marker = { color: bars.map(({ shade }) => shade), colorscale, cmin: zmin, cmax: zmax, line: { width: 0 } };
+  return { type: "bar", orientation: "h", width: ygap ? 0.9 : 1, marker, y: bars.map(({ y }) => y), base: bars.map(({ left }) => left), x: bars.map(({ left, right }) => right - left) };
 }
 
 // The chart as it stands, for print: on white, with its title and its legend.
 async function saveSvg(chart, title, figure) {
   const { traces, layout, keys = [] } = figure(LIGHT);
-  const shown = traces.filter((_, index) => chart.data[index].visible !== false);
+  const shown = traces.filter((_, index) => chart.data[index].visible !== false).map((trace) => (trace.type === "heatmap" ? asBars(trace) : trace));
   const legend = keys
-    .filter(({ label, line }) => !line || shown.some((trace) => trace.legendgroup === label))
+    .filter(({ label, line }) => !line || shown.some((trace) => trace.legendgroup === label && trace.y.some((y) => y !== null)))
     .map(({ label, line, color, marker = { symbol: "square", size: 12, color } }) => ({
       x: [null], y: [null], name: wrapped(label, 32), showlegend: true, ...(line ? { mode: "lines", line } : { mode: "markers", marker }),
     }));
@@ -73,7 +84,7 @@ async function saveSvg(chart, title, figure) {
   const heading = { text: wrapped(title, 80), font: { size: 14 } };
   const top = 24 + 18 * linesOf(title, 80).length;
   const image = await Plotly.toImage(
-    { data: [...shown.map((trace) => ({ ...trace, showlegend: false })), ...legend], layout: { ...page, title: heading, margin: { ...page.margin, t: top }, showlegend: true } },
+    { data: [...shown.map((trace) => ({ ...trace, showlegend: false })), ...legend], layout: { ...page, title: heading, margin: { l: 80, r: 20, b: 56, t: top }, showlegend: true } },
     { format: "svg", width: 760, height: top + Math.max(page.height, 70 + 21 * legend.length) },
   );
   const name = `${chart.closest("section").id} ${title}`.replace(/[^\p{L}\p{N}=.]+/gu, "-").slice(0, 100);

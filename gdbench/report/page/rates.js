@@ -93,7 +93,7 @@ function speedFigure(series, level, unit, keys) {
   const shown = traces.flatMap(({ x, y }) => x.filter((_, i) => y[i])).map(Math.log10);
   const gaps = new Set(series.map(({ rates }) => gapOf(level, rates[0][0])));
   const goal = gaps.size === 1 ? `a gap of ${short([...gaps][0])}` : "convergence";
-  return { traces, keys, layout: { xaxis: { ...RATE_AXIS, range: [least(shown) - 0.2, most(shown) + 0.2] }, yaxis: { type: "log", title: { text: `${unit.name} to ${goal}` } } } };
+  return { traces, keys, layout: { xaxis: { ...RATE_AXIS, range: [least(shown) - 0.2, most(shown) + 0.2] }, yaxis: { type: "log", tickformat: unit.ticks ?? "~g", title: { text: `${unit.name} to ${goal}` } } } };
 }
 
 // Draws a section of what it costs to reach a gap, in one of `units`.
@@ -118,4 +118,4 @@ function speedSection(id, units) {
 const STEPS = { name: "steps", perStep: () => 1 };
 const PASSES = { name: "passes over the data", perStep: (row) => ofGroup("passes_per_step", row) };
 speedSection("steps", data.groups.passes_per_step.some((passes) => passes && passes !== 1) ? [PASSES, STEPS] : [STEPS]);
-speedSection("time", [{ name: "seconds", perStep: (row) => ofGroup("seconds_per_step", row) }]);
+speedSection("time", [{ name: "seconds", ticks: "~s", perStep: (row) => ofGroup("seconds_per_step", row) }]);
