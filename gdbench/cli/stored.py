@@ -29,7 +29,8 @@ _KEEPING_THE_VIEW = (
 )
 
 
-def _options(request: Request) -> Settings:
+def store_options(request: Request) -> Settings:
+    """The options of a command that takes only a store and a folder."""
     if refused := [key for key in request.axes if key not in _ALLOWED]:
         raise unknown("setting for this command:", refused[0], _ALLOWED)
     return outline(request).options
@@ -43,7 +44,7 @@ def _whole_address(store: str) -> str:
 
 def _locate(request: Request, sweep: str | None) -> tuple[Address, str | None]:
     """The store and the name of a sweep that is given by its name, its run's id or its folder."""
-    options = _options(request)
+    options = store_options(request)
     path = Path(sweep or "") / files.RECORD
     if not (sweep and path.is_file()):
         return Address.of(options), sweep
@@ -60,7 +61,7 @@ def _locate(request: Request, sweep: str | None) -> tuple[Address, str | None]:
 
 def report(request: Request, sweep: str | None) -> int:
     """Write a recorded sweep's files again, from its store alone."""
-    options = _options(request)
+    options = store_options(request)
     address, name = _locate(request, sweep)
     with Connection(address) as connection:
         results, record = connection.call(lambda store: saving.fetch(store, name))
@@ -75,9 +76,14 @@ def sync(request: Request, given: str | None) -> int:
     """Record a sweep's folder in the store that is named, or else the one it was meant for."""
     if not given:
         raise InputError("Name the sweep's folder: gdbench sync DIR")
-    options, out = _options(request), Path(given)
+    options, out = store_options(request), Path(given)
     digest = saving.read_folder(out)
-    record = {**digest.record}
+    if digest.record["command"].startswith("gdbench judge"):
+        raise InputError(
+            f"{out} holds verdicts on runs made elsewhere, which are not gdbench's to record. "
+            "To add them to those runs, use gdbench judge --tag."
+        )
+    record = digest.record.copy()
     if "tracking.experiment" not in request.axes:
         options["tracking.experiment"] = record["experiment"]
     is_named = options["tracking.uri"] or os.environ.get("MLFLOW_TRACKING_URI")

@@ -3,7 +3,12 @@ const curveSteps = data.curves.steps.map(numbersIn);
 const curves = new Map(
   data.curves.trials.map(({ row, steps, loss, excess, gradient_norm }) => [
     row,
-    { steps: curveSteps[steps], loss: numbersIn(loss), excess: numbersIn(excess), gradient_norm: numbersIn(gradient_norm) },
+    {
+      steps: curveSteps[steps],
+      loss: numbersIn(loss),
+      excess: numbersIn(excess),
+      gradient_norm: numbersIn(gradient_norm),
+    },
   ]),
 );
 // `heights` is the list that is drawn, and `told` the one that a tooltip gives.
@@ -36,20 +41,37 @@ function curveTraces({ row, label, line }, measure, { isLog, low, high }, logSte
   const place = (step) => (logSteps ? step || 0.7 : step);
   const path = {
     x: curve.steps.map(place),
-    y: curve[measure.heights].map((height) => (Number.isFinite(height) ? Math.min(isLog ? Math.max(height, low * 1e-30) : height, top) : null)),
-    text: curve.steps.map((step, i) => `${heading}<br>step ${whole(step)}: ${measure.name} ${short(curve[measure.told][i], 4)}`),
+    y: curve[measure.heights].map((height) =>
+      Number.isFinite(height) ? Math.min(isLog ? Math.max(height, low * 1e-30) : height, top) : null,
+    ),
+    text: curve.steps.map(
+      (step, i) => `${heading}<br>step ${whole(step)}: ${measure.name} ${short(curve[measure.told][i], 4)}`,
+    ),
     mode: "lines",
     line,
   };
   const broke = value("non_finite_step", row) ?? value("nan_step", row);
   const near = isLog ? high / (high / low) ** 0.03 : high - 0.03 * (high - low);
-  const cross = { x: [place(broke)], y: [near], text: [trialLines(row).join("<br>")], mode: "markers", marker: { symbol: "x", size: 8, color: line.color } };
-  return [path, ...(broke === null ? [] : [cross])].map((trace) => ({ ...trace, hoverinfo: "text", legendgroup: label }));
+  const cross = {
+    x: [place(broke)],
+    y: [near],
+    text: [trialLines(row).join("<br>")],
+    mode: "markers",
+    marker: { symbol: "x", size: 8, color: line.color },
+  };
+  return [path, ...(broke === null ? [] : [cross])].map((trace) => ({
+    ...trace,
+    hoverinfo: "text",
+    legendgroup: label,
+  }));
 }
 
 // `shown` has each curve's row, label and line.
 function curvesFigure(shown, measure, logSteps) {
-  const view = frame(shown.map(({ row }) => row), measure);
+  const view = frame(
+    shown.map(({ row }) => row),
+    measure,
+  );
   const range = [view.low, view.high].map((end) => (view.isLog ? Math.log10(end) : end));
   const last = most(shown.map(({ row }) => curves.get(row).steps.at(-1)));
   return {
@@ -68,7 +90,11 @@ function eachRate(rows, theme) {
     const isRecommended = rate(row) !== null && rate(row) === ofGroup("recommended_lr", row);
     const color = theme.ramp[Math.round((index / Math.max(1, rows.length - 1)) * (theme.ramp.length - 1))];
     const name = rate(row) === null ? `run ${row + 1}` : `lr ${names[index]}`;
-    return { row, label: name + (isRecommended ? " ☆" : ""), line: { color, width: isRecommended ? 4 : 1.8, dash: trials.stable[row] ? "solid" : "dot" } };
+    return {
+      row,
+      label: name + (isRecommended ? " ☆" : ""),
+      line: { color, width: isRecommended ? 4 : 1.8, dash: trials.stable[row] ? "solid" : "dot" },
+    };
   });
 }
 
@@ -87,12 +113,16 @@ function curvesSection(id, measures) {
   if (!rows.length) return;
   new Section(id, (section) => {
     const chosen = section.pick("show", measures);
-    const overlays = LINE_AXES.filter((axis) => labels[axis].length > 1).map((axis) => [`${axis}, at its best rate`, axis]);
+    const overlays = LINE_AXES.filter((axis) => labels[axis].length > 1).map((axis) => [
+      `${axis}, at its best rate`,
+      axis,
+    ]);
     const axis = section.pick("a line for each", { rate: "lr", ...Object.fromEntries(overlays) });
     const logSteps = section.pick("steps", { logarithmic: true, linear: false });
     section.facets(rows, axesBesides(axis), 6, (own, title) => {
       const measure = own.every((row) => curves.get(row)[chosen.heights].length) ? chosen : LOSS;
-      const figure = (theme) => curvesFigure(axis === "lr" ? eachRate(own, theme) : eachValue(own, axis), measure, logSteps);
+      const figure = (theme) =>
+        curvesFigure(axis === "lr" ? eachRate(own, theme) : eachValue(own, axis), measure, logSteps);
       plot(section.panels, title, figure, { ownLegend: true });
     });
   });

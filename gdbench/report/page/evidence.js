@@ -1,15 +1,21 @@
 // The charts that come with an answer, and the performance profile.
 function evidenceFigure(chart, theme) {
   const isBars = chart.kind === "bars";
-  const keys = chart.series.map(({ name, dashed }, index) => lineKey(name, { ...seriesLine(index), ...(dashed && { dash: "dash" }) }));
+  const keys = chart.series.map(({ name, dashed }, index) =>
+    lineKey(name, { ...seriesLine(index), ...(dashed && { dash: "dash" }) }),
+  );
   const isNamed = chart.series.some(({ x }) => typeof x[0] === "string");
   const traces = chart.series.map(({ name, x, y }, index) => ({
     x: isNamed ? x.map(literal) : x,
     y,
-    hovertext: x.map((at, i) => `${wrapped(name)}<br>${wrapped(`${chart.x_title} ${isNamed ? at : short(at, 7)}`)}: ${short(y[i], 4)}`),
+    hovertext: x.map(
+      (at, i) => `${wrapped(name)}<br>${wrapped(`${chart.x_title} ${isNamed ? at : short(at, 7)}`)}: ${short(y[i], 4)}`,
+    ),
     hoverinfo: "text",
     legendgroup: name,
-    ...(isBars ? { type: "bar", marker: { color: keys[index].line.color } } : { mode: x.length > 30 ? "lines" : "lines+markers", line: keys[index].line }),
+    ...(isBars
+      ? { type: "bar", marker: { color: keys[index].line.color } }
+      : { mode: x.length > 30 ? "lines" : "lines+markers", line: keys[index].line }),
   }));
   const marks = Object.entries(chart.marks);
   const every = chart.series.flatMap(({ x }) => x);
@@ -18,8 +24,24 @@ function evidenceFigure(chart, theme) {
     height: isNamed ? 360 : 300,
     xaxis: { type: isNamed ? "category" : "linear", tickformat: "", title: { text: wrapped(chart.x_title) } },
     yaxis: { type: chart.log_y ? "log" : "linear", title: { text: wrapped(chart.y_title) } },
-    shapes: marks.map(([, x]) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: theme.muted, width: 1, dash: "dot" } })),
-    annotations: marks.map(([name, x], index) => ({ text: wrapped(name, 24), x, yref: "paper", y: 1 - 0.09 * index, yanchor: "top", xanchor: x > middle ? "right" : "left", showarrow: false })),
+    shapes: marks.map(([, x]) => ({
+      type: "line",
+      x0: x,
+      x1: x,
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      line: { color: theme.muted, width: 1, dash: "dot" },
+    })),
+    annotations: marks.map(([name, x], index) => ({
+      text: wrapped(name, 24),
+      x,
+      yref: "paper",
+      y: 1 - 0.09 * index,
+      yanchor: "top",
+      xanchor: x > middle ? "right" : "left",
+      showarrow: false,
+    })),
   };
   return { traces, layout, keys };
 }
@@ -29,7 +51,8 @@ document.querySelectorAll("details.answer").forEach((answer, index) => {
   // A closed answer has no width to draw in.
   const draw = () => {
     clearPanels(panels);
-    for (const chart of answer.open ? data.evidence[index] : []) plot(panels, chart.title, (theme) => evidenceFigure(chart, theme), { ownLegend: true });
+    for (const chart of answer.open ? data.evidence[index] : [])
+      plot(panels, chart.title, (theme) => evidenceFigure(chart, theme), { ownLegend: true });
   };
   answer.addEventListener("toggle", draw);
   darkness.addEventListener("change", draw);
@@ -44,7 +67,9 @@ function profileFigure({ problems, ratios }, keys) {
     return {
       x,
       y: solved.map((count) => count / problems),
-      text: x.map((factor, i) => `${wrapped(name)}<br>${solved[i]} of ${problems} within ${short(factor)} times the best cost`),
+      text: x.map(
+        (factor, i) => `${wrapped(name)}<br>${solved[i]} of ${problems} within ${short(factor)} times the best cost`,
+      ),
       hoverinfo: "text",
       legendgroup: name,
       mode: "lines",
@@ -61,6 +86,8 @@ function profileFigure({ problems, ratios }, keys) {
 if (Object.keys(data.profile.ratios).length > 1 && Object.values(data.profile.ratios).flat().length) {
   new Section("profile", (section) => {
     const keys = section.seriesKeys("optimizer");
-    plot(section.panels, `${data.profile.problems} problem${data.profile.problems > 1 ? "s" : ""}`, () => profileFigure(data.profile, keys));
+    plot(section.panels, `${data.profile.problems} problem${data.profile.problems > 1 ? "s" : ""}`, () =>
+      profileFigure(data.profile, keys),
+    );
   });
 }

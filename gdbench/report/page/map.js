@@ -20,12 +20,37 @@ const SHADES = {
 const SHADE_NAMES = Object.keys(SHADES);
 const OUTLINED = { color: "#fff", size: 11, line: { color: "#000", width: 1 } };
 const MARKS = {
-  lr_limit: { label: "predicted limit", glyph: "┃", marker: { symbol: "line-ns", size: 23 }, meaning: "The rate up to which theory promises a stable run." },
-  lr_guide: { label: "guide", glyph: "○", marker: { ...OUTLINED, symbol: "circle", size: 9 }, meaning: "2 divided by the loss's sharpest curvature at the start: a hint of the limit, and no promise." },
-  edge_lr: { label: "edge found by search", glyph: "△", marker: { ...OUTLINED, symbol: "triangle-up" }, meaning: "The rate at which runs stopped being stable." },
-  recommended_lr: { label: "recommended", glyph: "☆", marker: { ...OUTLINED, symbol: "star" }, meaning: "The rate to use." },
+  lr_limit: {
+    label: "predicted limit",
+    glyph: "┃",
+    marker: { symbol: "line-ns", size: 23 },
+    meaning: "The rate up to which theory promises a stable run.",
+  },
+  lr_guide: {
+    label: "guide",
+    glyph: "○",
+    marker: { ...OUTLINED, symbol: "circle", size: 9 },
+    meaning: "2 divided by the loss's sharpest curvature at the start: a hint of the limit, and no promise.",
+  },
+  edge_lr: {
+    label: "edge found by search",
+    glyph: "△",
+    marker: { ...OUTLINED, symbol: "triangle-up" },
+    meaning: "The rate at which runs stopped being stable.",
+  },
+  recommended_lr: {
+    label: "recommended",
+    glyph: "☆",
+    marker: { ...OUTLINED, symbol: "star" },
+    meaning: "The rate to use.",
+  },
 };
-const SPIKY = { label: "spikes", glyph: "◇", marker: { ...OUTLINED, symbol: "diamond", size: 6 }, meaning: "The loss jumped and recovered in a stable run. Healthy networks do that too." };
+const SPIKY = {
+  label: "spikes",
+  glyph: "◇",
+  marker: { ...OUTLINED, symbol: "diamond", size: 6 },
+  meaning: "The loss jumped and recovered in a stable run. Healthy networks do that too.",
+};
 
 function shadeOf(seeds) {
   const worst = worstOf(seeds);
@@ -102,7 +127,10 @@ function heatmap(cells, position) {
     y: [...cells.keys(), cells.length].map((index) => index - 0.5),
     z: spread((seeds) => SHADE_NAMES.indexOf(shadeOf(seeds))),
     text: spread(cellText),
-    colorscale: Object.values(SHADES).flatMap(([colour], i) => [[i / count, colour], [(i + 1) / count, colour]]),
+    colorscale: Object.values(SHADES).flatMap(([colour], i) => [
+      [i / count, colour],
+      [(i + 1) / count, colour],
+    ]),
     zmin: -0.5,
     zmax: count - 0.5,
     showscale: false,
@@ -113,9 +141,15 @@ function heatmap(cells, position) {
 
 function mapKeys(cells, across, theme) {
   const present = new Set(cells.map(shadeOf));
-  const marks = Object.keys(MARKS).filter((name) => across === "lr" && cells.some(([row]) => ofGroup(name, row))).map((name) => MARKS[name]);
+  const marks = Object.keys(MARKS)
+    .filter((name) => across === "lr" && cells.some(([row]) => ofGroup(name, row)))
+    .map((name) => MARKS[name]);
   return [
-    ...SHADE_NAMES.filter((label) => present.has(label)).map((label) => ({ label, color: SHADES[label][0], meaning: SHADES[label][1] })),
+    ...SHADE_NAMES.filter((label) => present.has(label)).map((label) => ({
+      label,
+      color: SHADES[label][0],
+      meaning: SHADES[label][1],
+    })),
     ...[...marks, ...(cells.some(isSpiky) ? [SPIKY] : [])].map((mark) => ({ ...mark, marker: markerOf(mark, theme) })),
   ];
 }
@@ -127,17 +161,24 @@ function mapFigure(rows, across, down, theme) {
   const isFine = lines.length > 20;
   const map = { ...heatmap(cells, position), ygap: isFine ? 0 : 3 };
   const dots = (isMarked, marker) => {
-    const places = cells.flatMap((line, y) => line.filter((seeds) => isMarked(seeds, line)).map(([row]) => [position(row), y]));
+    const places = cells.flatMap((line, y) =>
+      line.filter((seeds) => isMarked(seeds, line)).map(([row]) => [position(row), y]),
+    );
     return { x: places.map(([x]) => x), y: places.map(([, y]) => y), mode: "markers", marker, hoverinfo: "skip" };
   };
   // A wide cell would pass for a range of rates, so a dot shows the one that was tried.
   const traces = [map, dots((_, line) => line.length < 15, { size: 4, color: "#fff" }), dots(isSpiky, SPIKY.marker)];
   const nameWidth = innerWidth < 600 ? 16 : 28;
   const ticks = (axis, groups, place) => {
-    const shown = groups.map(([row], index) => [row, index]).filter(([, index]) => index % Math.ceil(groups.length / 20) === 0);
+    const shown = groups
+      .map(([row], index) => [row, index])
+      .filter(([, index]) => index % Math.ceil(groups.length / 20) === 0);
     return { tickvals: shown.map(place), ticktext: shown.map(([row]) => wrapped(labelOf(axis, row), nameWidth)) };
   };
-  const xTicks = across === "lr" ? rateTicks(map.x[0], map.x.at(-1), rows.map(rate)) : ticks(across, byAxis(rows, across), ([row]) => position(row));
+  const xTicks =
+    across === "lr"
+      ? rateTicks(map.x[0], map.x.at(-1), rows.map(rate))
+      : ticks(across, byAxis(rows, across), ([row]) => position(row));
   const lineHeight = Math.max(30, 16 * most(lines.map(([row]) => linesOf(labelOf(down, row), nameWidth).length)));
   const isNamed = ["optimizer", "dataset", VARIANT].includes(down);
   return {
@@ -145,7 +186,12 @@ function mapFigure(rows, across, down, theme) {
     layout: {
       height: 58 + (isFine ? 460 : Math.max(isNamed ? 66 : 130, lines.length * lineHeight)),
       xaxis: { title: { text: across === "lr" ? "learning rate" : literal(across) }, ...xTicks },
-      yaxis: { ...ticks(down, lines, ([, index]) => index), title: { text: isNamed ? "" : literal(down) }, range: [lines.length - 0.5, -0.5], showgrid: false },
+      yaxis: {
+        ...ticks(down, lines, ([, index]) => index),
+        title: { text: isNamed ? "" : literal(down) },
+        range: [lines.length - 0.5, -0.5],
+        showgrid: false,
+      },
     },
     keys: mapKeys(cells.flat(), across, theme),
   };
@@ -164,6 +210,8 @@ if (ratedRows.length) {
     const down = section.axisMenu("down", others, others.includes(mainAxis) ? mainAxis : "lr");
     showKeys(section.legend, mapKeys(cells, across, screenTheme()));
     const rest = [...axesBesides(across, down), ...([across, down].includes("lr") ? [] : ["lr"])];
-    section.facets(ratedRows, rest, 10, (rows, title) => plot(section.panels, title, (theme) => mapFigure(rows, across, down, theme)));
+    section.facets(ratedRows, rest, 10, (rows, title) =>
+      plot(section.panels, title, (theme) => mapFigure(rows, across, down, theme)),
+    );
   });
 }

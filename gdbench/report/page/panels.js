@@ -1,7 +1,33 @@
 // Panels: a title, a chart in the system's theme, and a button that saves it as SVG.
-const VIRIDIS = ["#440154", "#482475", "#414487", "#355f8d", "#2a788e", "#21918c", "#22a884", "#44bf70", "#7ad151", "#bddf26", "#fde725"];
-const LIGHT = { ink: "#1c2430", muted: "#566070", grid: "#e9edf2", paper: "#ffffff", shade: "#d5dbe3", ramp: VIRIDIS.slice(0, 10) };
-const DARK = { ink: "#e4e8ee", muted: "#a3adbb", grid: "#2b323c", paper: "#14181e", shade: "#3b4450", ramp: VIRIDIS.slice(2) };
+const VIRIDIS = [
+  "#440154",
+  "#482475",
+  "#414487",
+  "#355f8d",
+  "#2a788e",
+  "#21918c",
+  "#22a884",
+  "#44bf70",
+  "#7ad151",
+  "#bddf26",
+  "#fde725",
+];
+const LIGHT = {
+  ink: "#1c2430",
+  muted: "#566070",
+  grid: "#e9edf2",
+  paper: "#ffffff",
+  shade: "#d5dbe3",
+  ramp: VIRIDIS.slice(0, 10),
+};
+const DARK = {
+  ink: "#e4e8ee",
+  muted: "#a3adbb",
+  grid: "#2b323c",
+  paper: "#14181e",
+  shade: "#3b4450",
+  ramp: VIRIDIS.slice(2),
+};
 const darkness = matchMedia("(prefers-color-scheme: dark)");
 const screenTheme = () => (darkness.matches ? DARK : LIGHT);
 // Under a finger, a swipe must scroll the page and not zoom the chart.
@@ -10,7 +36,11 @@ const isTouch = matchMedia("(any-pointer: coarse)").matches;
 // Okabe and Ito's colours, then Tol's: safe for colour-blind readers, on white and on black.
 const SERIES = ["#0b7fc2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#888888", "#999933", "#aa4499"];
 const CSS_DASHES = { solid: "solid", dash: "dashed", dot: "dotted" };
-const seriesLine = (index) => ({ color: SERIES[index % SERIES.length], dash: Object.keys(CSS_DASHES)[Math.floor(index / SERIES.length) % 3], width: 2 });
+const seriesLine = (index) => ({
+  color: SERIES[index % SERIES.length],
+  dash: Object.keys(CSS_DASHES)[Math.floor(index / SERIES.length) % 3],
+  width: 2,
+});
 // A key is an entry of a legend. That of a line hides and shows the traces whose `legendgroup` is its label.
 const lineKey = (label, line) => ({ label, line });
 const RATE_AXIS = { type: "log", title: { text: "learning rate" } };
@@ -62,29 +92,56 @@ function styled(layout, theme) {
 
 // Plotly saves a heatmap as pixels, and bars as vectors. Neighbours of one colour make one bar.
 function asBars({ x, z, colorscale, zmin, zmax, ygap }) {
-  const bars = z.flatMap((line, y) => {
-    const starts = [...line.keys()].filter((i) => line[i] !== line[i - 1]);
-    return starts.map((start, i) => ({ y, shade: line[start], left: x[start], right: x[starts[i + 1] ?? line.length] }));
-  }).filter(({ shade }) => shade !== null);
+  const bars = z
+    .flatMap((line, y) => {
+      const starts = [...line.keys()].filter((i) => line[i] !== line[i - 1]);
+      return starts.map((start, i) => ({
+        y,
+        shade: line[start],
+        left: x[start],
+        right: x[starts[i + 1] ?? line.length],
+      }));
+    })
+    .filter(({ shade }) => shade !== null);
   const marker = { color: bars.map(({ shade }) => shade), colorscale, cmin: zmin, cmax: zmax, line: { width: 0 } };
-  return { type: "bar", orientation: "h", width: ygap ? 0.9 : 1, marker, y: bars.map(({ y }) => y), base: bars.map(({ left }) => left), x: bars.map(({ left, right }) => right - left) };
+  return {
+    type: "bar",
+    orientation: "h",
+    width: ygap ? 0.9 : 1,
+    marker,
+    y: bars.map(({ y }) => y),
+    base: bars.map(({ left }) => left),
+    x: bars.map(({ left, right }) => right - left),
+  };
 }
 
 // The chart as it stands, for print: on white, with its title and its legend.
 async function saveSvg(chart, title, figure) {
   const { traces, layout, keys = [] } = figure(LIGHT);
-  const shown = traces.filter((_, index) => chart.data[index].visible !== false).map((trace) => (trace.type === "heatmap" ? asBars(trace) : trace));
+  const shown = traces
+    .filter((_, index) => chart.data[index].visible !== false)
+    .map((trace) => (trace.type === "heatmap" ? asBars(trace) : trace));
   const legend = keys
-    .filter(({ label, line }) => !line || shown.some((trace) => trace.legendgroup === label && trace.y.some((y) => y !== null)))
+    .filter(
+      ({ label, line }) =>
+        !line || shown.some((trace) => trace.legendgroup === label && trace.y.some((y) => y !== null)),
+    )
     .map(({ label, line, color, marker = { symbol: "square", size: 12, color } }) => ({
-      x: [null], y: [null], name: wrapped(label, 32), showlegend: true, ...(line ? { mode: "lines", line } : { mode: "markers", marker }),
+      x: [null],
+      y: [null],
+      name: wrapped(label, 32),
+      showlegend: true,
+      ...(line ? { mode: "lines", line } : { mode: "markers", marker }),
     }));
   const page = styled(layout, LIGHT);
   for (const axis of ["xaxis", "yaxis"]) page[axis].range = chart.layout[axis].range;
   const heading = { text: wrapped(title, 80), font: { size: 14 } };
   const top = 24 + 18 * linesOf(title, 80).length;
   const image = await Plotly.toImage(
-    { data: [...shown.map((trace) => ({ ...trace, showlegend: false })), ...legend], layout: { ...page, title: heading, margin: { l: 80, r: 20, b: 56, t: top }, showlegend: true } },
+    {
+      data: [...shown.map((trace) => ({ ...trace, showlegend: false })), ...legend],
+      layout: { ...page, title: heading, margin: { l: 80, r: 20, b: 56, t: top }, showlegend: true },
+    },
     { format: "svg", width: 760, height: top + Math.max(page.height, 70 + 21 * legend.length) },
   );
   const name = `${chart.closest("section").id} ${title}`.replace(/[^\p{L}\p{N}=.]+/gu, "-").slice(0, 100);

@@ -2,7 +2,9 @@
 class Section {
   constructor(id, draw) {
     this.element = document.getElementById(id);
-    [this.controls, this.legend, this.panels] = ["controls", "legend", "panels"].map((name) => this.element.querySelector(`.${name}`));
+    [this.controls, this.legend, this.panels] = ["controls", "legend", "panels"].map((name) =>
+      this.element.querySelector(`.${name}`),
+    );
     this.menus = new Map();
     this.chosen = new Map();
     this.draw = draw;
@@ -68,10 +70,13 @@ class Section {
     const named = settings.filter((axis) => axis === "dataset" || axis === "optimizer" || varying.includes(axis));
     for (const facet of facets.slice(0, limit)) {
       const [row] = facet;
-      const parts = named.map((axis) => (axis === "lr" ? `lr=${labelOf(axis, row)}` : settingText(axis, trials.group[row])));
+      const parts = named.map((axis) =>
+        axis === "lr" ? `lr=${labelOf(axis, row)}` : settingText(axis, trials.group[row]),
+      );
       drawPanel(facet, parts.filter(Boolean).join(", "));
     }
-    if (facets.length > limit) add(this.panels, "p", `${limit} of ${whole(facets.length)} panels. The menus choose others.`, "note");
+    if (facets.length > limit)
+      add(this.panels, "p", `${limit} of ${whole(facets.length)} panels. The menus choose others.`, "note");
     if (!facets.length) add(this.panels, "p", "No trial has these settings.", "note");
   }
 }

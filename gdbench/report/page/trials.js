@@ -1,8 +1,12 @@
 // The sweep's trials and the words for them. A `row` is a trial's place in the results table.
 const data = JSON.parse(document.getElementById("data").textContent);
 const SPECIAL = { nan: null, inf: Infinity, "-inf": -Infinity };
-const numbersIn = (text) => (text ? text.split(",").map((item) => (item in SPECIAL ? SPECIAL[item] : Number(item))) : []);
-const trials = { ...data.trials, ...Object.fromEntries(Object.entries(data.numbers).map(([name, text]) => [name, numbersIn(text)])) };
+const numbersIn = (text) =>
+  text ? text.split(",").map((item) => (item in SPECIAL ? SPECIAL[item] : Number(item))) : [];
+const trials = {
+  ...data.trials,
+  ...Object.fromEntries(Object.entries(data.numbers).map(([name, text]) => [name, numbersIn(text)])),
+};
 const allRows = trials.group.map((_, row) => row);
 
 const rate = (row) => trials.lr.values[trials.lr.codes[row]];
@@ -61,20 +65,28 @@ function settingText(axis, group) {
   return text || !axis.includes(".") ? `${axis.replace(/^optimizer\./, "")}=${text || "none"}` : "";
 }
 
-const settingsText = (names, group) => names.map((axis) => settingText(axis, group)).filter(Boolean).join(", ");
+const settingsText = (names, group) =>
+  names
+    .map((axis) => settingText(axis, group))
+    .filter(Boolean)
+    .join(", ");
 if (OWN_SETTINGS.length) {
   const variants = axes.optimizer.codes.map((_, group) => settingsText(["optimizer", ...OWN_SETTINGS], group));
   const codes = new Map([...new Set(variants)].map((name, code) => [name, code]));
   axes[VARIANT] = { values: [...codes.keys()], codes: variants.map((name) => codes.get(name)) };
 }
 const AXES = Object.keys(axes);
-const labels = { lr: toldApart(trials.lr.values), ...Object.fromEntries(AXES.map((axis) => [axis, axes[axis].values.map((text) => text || "none")])) };
+const labels = {
+  lr: toldApart(trials.lr.values),
+  ...Object.fromEntries(AXES.map((axis) => [axis, axes[axis].values.map((text) => text || "none")])),
+};
 const codeOf = (axis, row) => (axis === "lr" ? trials.lr.codes[row] : axes[axis].codes[trials.group[row]]);
 const labelOf = (axis, row) => labels[axis][codeOf(axis, row)];
 const partsOf = (axis) => (axis === VARIANT ? ["optimizer", ...OWN_SETTINGS] : [axis]);
 const axesBesides = (...shown) => SWEPT.filter((axis) => !shown.flatMap(partsOf).includes(axis));
 const byRate = (rows) => groupBy(rows, rate).sort((a, b) => rate(a[0]) - rate(b[0]));
-const byAxis = (rows, axis) => groupBy(rows, (row) => codeOf(axis, row)).sort((a, b) => codeOf(axis, a[0]) - codeOf(axis, b[0]));
+const byAxis = (rows, axis) =>
+  groupBy(rows, (row) => codeOf(axis, row)).sort((a, b) => codeOf(axis, a[0]) - codeOf(axis, b[0]));
 
 // What a chart compares at first: the optimizers, unless there is one, or a number is swept finely.
 function findMainAxis() {
@@ -88,7 +100,11 @@ const mainAxis = findMainAxis();
 // Lines by the optimizer alone would put one that has a swept setting in panels of its own.
 const LINE_AXES = mainAxis === VARIANT ? [VARIANT, ...SWEPT.filter((axis) => axis !== "optimizer")] : AXES;
 
-const REASONS = { above_start: "ends above its start", overshoot: "overshoots on the way", past_limit: "past the predicted limit" };
+const REASONS = {
+  above_start: "ends above its start",
+  overshoot: "overshoots on the way",
+  past_limit: "past the predicted limit",
+};
 const EVENTS = { relapse_step: "relapses at", non_finite_step: "first not finite at", nan_step: "NaN at" };
 const HELD_OUT = Object.keys(data.numbers).filter((name) => name.startsWith("validation_"));
 const heldOutName = (name) => name.replace("validation_", "held-out ");
@@ -100,7 +116,10 @@ function verdictText(row) {
 
 // Names one trial, in a tooltip.
 function trialName(row) {
-  const settings = settingsText(SWEPT.filter((axis) => axis === "optimizer" || labels[axis].length > 1), trials.group[row]);
+  const settings = settingsText(
+    SWEPT.filter((axis) => axis === "optimizer" || labels[axis].length > 1),
+    trials.group[row],
+  );
   const own = [rate(row) === null ? "" : `lr ${short(rate(row), 6)}`, hasSeeds ? `seed ${trials.seed[row]}` : ""];
   return [wrapped(settings), own.filter(Boolean).join(", ")].filter(Boolean).join("<br>");
 }
@@ -126,7 +145,10 @@ function trialLines(row) {
 // Of one setting's seeds, the one that did worst.
 function worstOf(seeds) {
   const rank = (row) => [1 - trials.stable[row], severity(row), value("final_loss", row) ?? Infinity];
-  const isWorse = (a, b) => rank(a).map((x, i) => x - rank(b)[i]).find(Boolean) > 0;
+  const isWorse = (a, b) =>
+    rank(a)
+      .map((x, i) => x - rank(b)[i])
+      .find(Boolean) > 0;
   return seeds.reduce((worst, row) => (isWorse(row, worst) ? row : worst));
 }
 
@@ -135,6 +157,9 @@ function seedsLines(seeds) {
   const lines = trialLines(worstOf(seeds));
   if (seeds.length === 1) return lines;
   const failed = seeds.filter((row) => !trials.stable[row]).map((row) => trials.seed[row]);
-  const which = failed.length && failed.length < seeds.length ? `; not on ${failed.slice(0, 6).join(", ")}${failed.length > 6 ? ", ..." : ""}` : "";
+  const which =
+    failed.length && failed.length < seeds.length
+      ? `; not on ${failed.slice(0, 6).join(", ")}${failed.length > 6 ? ", ..." : ""}`
+      : "";
   return [...lines, `the worst of ${seeds.length} seeds; stable on ${seeds.length - failed.length}${which}`];
 }
