@@ -96,7 +96,7 @@ def test_every_cell_of_the_map_gives_its_worst_seeds_numbers(page, sweep, result
                 assert number_after("stable on", text) == seeds.stable.sum()
             if np.isfinite(row.gap):
                 assert number_after("gap", text) == float(f"{row.gap:.3g}")
-                assert number_after("to", text) == float(f"{row.final_loss:.4g}")
+                assert number_after("to", text) == float(f"{row.final_loss:.6g}")
             if np.isfinite(row.nan_step):
                 assert f"NaN at step {row.nan_step:.0f}" in text
 
@@ -117,15 +117,16 @@ def test_a_rate_that_fails_on_one_seed_is_no_point_of_the_line(page, sweep, tmp_
         table.loc[spoilt.name, ["stable", "outcome"]] = False, "collapsed"
 
     drawn(page, browsers.doctored(sweep, tmp_path, spoil))
+    choose(page, "ends", "show", "final loss")
     line, crosses = (trace for trace in traces(page, "ends") if trace["legendgroup"] == "sgd")
     rates = sgd.assign(stable=sgd.stable & (sgd.index != spoilt.name)).groupby("lr")
     stable = rates.stable.all()
     assert line["x"] == stable.index.tolist() and not line.get("connectgaps")
     assert crosses["x"] == stable.index[~stable].tolist()
     heights = np.array(line["y"], float)
-    np.testing.assert_allclose(heights, rates.final_loss.median().where(stable), rtol=1e-3)
+    np.testing.assert_allclose(heights, rates.final_loss.median().where(stable), rtol=1e-5)
     tops = heights + np.array(line["error_y"]["array"], float)
-    np.testing.assert_allclose(tops, rates.final_loss.max().where(stable), rtol=1e-3)
+    np.testing.assert_allclose(tops, rates.final_loss.max().where(stable), rtol=1e-5)
     assert f"stable on 2; not on {spoilt.seed}" in crosses["text"][0]
 
 
@@ -159,13 +160,13 @@ def test_curves_tell_the_step_and_the_loss_and_can_be_overlaid(page, sweep, resu
     assert f"lr {row.lr} ☆" in page.locator("#curves figure .legend").first.text_content()
     step, loss = row.curve_steps[-3], row.curve_loss[-3]
     text = tooltip(page, "curves", float(step), loss)
-    assert number_after(f"step {step}: loss", text) == float(f"{loss:.4g}")
+    assert number_after(f"step {step}: loss", text) == float(f"{loss:.6g}")
 
     choose(page, "curves", "a line for each", "optimizer and its settings, at its best rate")
     lines = [trace for trace in traces(page, "curves") if trace["mode"] == "lines"]
     for line, variant, lr in zip(lines, VARIANTS, best, strict=True):
         row = results[(results.variant == variant) & (results.lr == lr)].iloc[0]
-        np.testing.assert_allclose(line["y"], row.curve_loss, rtol=1e-3, atol=1e-40)
+        np.testing.assert_allclose(line["y"], row.curve_loss, rtol=1e-5, atol=1e-40)
     page.locator("#curves .legend button", has_text="sgd").click()
     assert page.locator("#curves .js-line").count() == 3
 
@@ -189,12 +190,12 @@ def test_spikes_reasons_and_gradient_norms_are_shown(page, sweep, tmp_path):
     legend = page.locator("#map .legend").text_content()
     assert all(word in legend for word in ("overshoots on the way", "collapsed", "spikes"))
     spiky, overshot, collapsed, *_ = dict.fromkeys(filter(None, traces(page, "map")[0]["text"][0]))
-    assert "spikes: 2" in spiky and "highest loss 98760" in spiky and "held-out f1 0.625" in spiky
+    assert "spikes: 2" in spiky and "highest loss 98765" in spiky and "held-out f1 0.625" in spiky
     assert "unstable: overshoots" in overshot and "collapsed" in collapsed and "gap" not in spiky
     first = traces(page, "gradients")[0]
     assert (first["x"][1:], first["y"]) == ([1, 300], [1, 40, 0.5])
     assert traces(page, "curves")[0]["y"] == [2, 7.5, -1]
-    for measure, height in {"spikes": 2, "highest loss": 98760, "held-out f1": 0.625}.items():
+    for measure, height in {"spikes": 2, "highest loss": 98765, "held-out f1": 0.625}.items():
         choose(page, "ends", "show", measure)
         assert traces(page, "ends")[0]["y"][0] == height
 

@@ -15,7 +15,7 @@ from gdbench.words import cell
 
 MOST_TRIALS = 200_000
 _MOST_CURVES, _CURVES_A_GROUP = 4000, (4, 12)
-_LOSS, _GAP, _COUNT = "%.4g", "%.3g", "%.0f"
+_LOSS, _GAP, _COUNT = "%.6g", "%.3g", "%.0f"
 _COUNTS = (*GAP_LEVELS, "steps_to_tol", "non_finite_step", "nan_step", "relapse_step", "spikes")
 _MARKS = ("lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr", "fastest_lr")
 
@@ -30,6 +30,7 @@ def chart_data(digest: Digest) -> dict[str, Any]:
         "axes": {key: _coded(frame[key].map(_setting_text)) for key in summary.axes},
         "groups": {key: _listed(groups[key]) for key in groups},
         "outcomes": list(Outcome),
+        "has_floors": bool(_floors(table).notna().any()),
         "levels": GAP_LEVELS,
         "trials": {
             "group": summary.group_of[:MOST_TRIALS].tolist(),
@@ -84,6 +85,11 @@ def _typical(digest: Digest) -> pd.DataFrame:
     return pd.DataFrame(own).astype(float).groupby(digest.summary.group_of).median()
 
 
+def _floors(table: pd.DataFrame) -> pd.Series:
+    """Each trial's floor where the user or a reference solver has given it, and otherwise NaN."""
+    return table["target_loss"].astype(float).fillna(table["optimum_loss"])
+
+
 def _charted_rows(digest: Digest) -> list[int]:
     """For each group a spread of rates, with the best one and the first unstable one.
 
@@ -112,7 +118,7 @@ def _charted_rows(digest: Digest) -> list[int]:
 def _curves(digest: Digest) -> dict[str, Any]:
     """The charted trials' curves. Lists of steps that several trials have are sent once."""
     table = digest.table.iloc[_charted_rows(digest)]
-    floors = table["target_loss"].astype(float).fillna(table["optimum_loss"])
+    floors = _floors(table)
     steps: dict[str, int] = {}
     curves = []
     columns = table["curve_steps"], table["curve_loss"], table["curve_gradient_norm"]

@@ -29,7 +29,7 @@ function frame(rows, measure) {
   const top = most(calm) > 0 ? most(calm) : Math.max(most(every), 1);
   const breaks = rows.some((row) => value("non_finite_step", row) !== null);
   const low = Math.min(top, Math.max(least(every.filter((height) => height > 0)), top * 1e-16));
-  const high = breaks ? top * 100 : Math.max(top, Math.min(top * 100, most(every)));
+  const high = breaks ? top * 30 : Math.max(top, Math.min(top * 30, most(every)));
   const margin = Math.max(1.05, (high / low) ** 0.04);
   return { isLog: true, low: low / margin, high: high * margin };
 }
@@ -45,7 +45,7 @@ function curveTraces({ row, label, line }, measure, { isLog, low, high }, logSte
       Number.isFinite(height) ? Math.min(isLog ? Math.max(height, low * 1e-30) : height, top) : null,
     ),
     text: curve.steps.map(
-      (step, i) => `${heading}<br>step ${whole(step)}: ${measure.name} ${short(curve[measure.told][i], 4)}`,
+      (step, i) => `${heading}<br>step ${whole(step)}: ${measure.name} ${short(curve[measure.told][i], 6)}`,
     ),
     mode: "lines",
     line,
@@ -102,7 +102,7 @@ function eachRate(rows, theme) {
 function eachValue(rows, axis) {
   return byAxis(rows, axis).map((own) => {
     const row = own.find((candidate) => rate(candidate) === bestRate(candidate)) ?? own[0];
-    const label = labelOf(axis, row) + (rate(row) === null ? "" : `, lr ${short(rate(row))}`);
+    const label = seriesName(axis, codeOf(axis, row)) + (rate(row) === null ? "" : `, lr ${short(rate(row))}`);
     return { row, label, line: seriesLine(codeOf(axis, row)) };
   });
 }
@@ -128,6 +128,5 @@ function curvesSection(id, measures) {
   });
 }
 
-const hasFloors = [...curves.values()].some(({ excess }) => excess.length);
-curvesSection("curves", { loss: LOSS, ...(hasFloors && { "loss above its floor": EXCESS }) });
+curvesSection("curves", { loss: LOSS, ...(data.has_floors && { "loss above its floor": EXCESS }) });
 curvesSection("gradients", { "gradient norm": GRADIENT });

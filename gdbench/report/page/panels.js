@@ -70,9 +70,22 @@ function showKeys(legend, keys) {
   }
 }
 
-function styled(layout, theme) {
+// On a log axis of a few decades Plotly would label every digit, and the labels would collide.
+function logTicks(axis, values) {
+  const decades = axis.range ?? values.filter((x) => x > 0).map(Math.log10);
+  const span = most(decades) - least(decades);
+  return axis.type === "log" && (span === 0 || (span > 0.6 && span < 2.5)) ? { dtick: "D2" } : {};
+}
+
+function styled({ traces, layout }, theme) {
   const usual = { automargin: true, zeroline: false, gridcolor: theme.grid, tickformat: "~g", fixedrange: isTouch };
-  const axis = (own) => ({ ...usual, ...own, title: { standoff: 8, ...own.title } });
+  const valuesOn = (letter) => traces.flatMap((trace) => (trace.yaxis && letter === "y" ? [] : trace[letter]));
+  const axis = (own, letter) => ({
+    ...usual,
+    ...logTicks(own, valuesOn(letter)),
+    ...own,
+    title: { standoff: 8, ...own.title },
+  });
   return {
     height: 300,
     margin: { l: 10, r: 10, t: 10, b: 48 },
@@ -84,9 +97,9 @@ function styled(layout, theme) {
     hovermode: "closest",
     dragmode: isTouch ? false : "zoom",
     ...layout,
-    xaxis: axis(layout.xaxis),
-    yaxis: axis(layout.yaxis),
-    ...(layout.yaxis2 && { yaxis2: axis(layout.yaxis2) }),
+    xaxis: axis(layout.xaxis, "x"),
+    yaxis: axis(layout.yaxis, "y"),
+    ...(layout.yaxis2 && { yaxis2: axis(layout.yaxis2, "y") }),
   };
 }
 
@@ -133,7 +146,7 @@ async function saveSvg(chart, title, figure) {
       showlegend: true,
       ...(line ? { mode: "lines", line } : { mode: "markers", marker }),
     }));
-  const page = styled(layout, LIGHT);
+  const page = styled({ traces, layout }, LIGHT);
   for (const axis of ["xaxis", "yaxis"]) page[axis].range = chart.layout[axis].range;
   const heading = { text: wrapped(title, 80), font: { size: 14 } };
   const top = 24 + 18 * linesOf(title, 80).length;
@@ -157,7 +170,7 @@ function plot(parent, title, figure, { ownLegend = false, note = "" } = {}) {
   const button = add(caption, "button", "Save SVG", "save");
   if (ownLegend) showKeys(add(panel, "div", "", "legend"), keys);
   const chart = add(panel, "div");
-  const page = styled(layout, screenTheme());
+  const page = styled({ traces, layout }, screenTheme());
   chart.style.height = `${page.height}px`;
   if (note) add(panel, "p", note, "note");
   button.onclick = () => saveSvg(chart, title, figure);

@@ -7,7 +7,7 @@ function seriesPanels(section, drawPanel) {
   const keys = section.seriesKeys(axis);
   section.facets(ratedRows, axesBesides(axis), 6, (rows, title) => {
     const series = byAxis(rows, axis).map((own) => ({
-      label: labelOf(axis, own[0]),
+      label: seriesName(axis, codeOf(axis, own[0])),
       line: seriesLine(codeOf(axis, own[0])),
       rates: byRate(own),
     }));
@@ -60,7 +60,7 @@ function endsFigure(series, measure, keys, theme) {
     const spreads = one.rates.map((seeds) => (isDrawn(seeds) ? valuesAt(seeds).map((x) => Math.max(x, floor)) : null));
     const y = spreads.map((values) => values && values[values.length >> 1]);
     const text = one.rates.map((seeds, i) => {
-      const values = valuesAt(seeds).map((x) => short(x, measure.name === "gap" ? 3 : 4));
+      const values = valuesAt(seeds).map((x) => short(x, measure.name === "gap" ? 3 : 6));
       const range =
         spreads[i] && seeds.length > 1
           ? [`${literal(measure.label)} over the seeds: ${values[0]} to ${values.at(-1)}`]
@@ -132,7 +132,7 @@ function endsFigure(series, measure, keys, theme) {
 
 if (ratedRows.length && Object.keys(MEASURES).length) {
   new Section("ends", (section) => {
-    const measure = section.pick("show", MEASURES);
+    const measure = section.pick("show", MEASURES, data.has_floors ? "final gap" : "final loss");
     seriesPanels(section, (series, title, keys) =>
       plot(section.panels, title, (theme) => endsFigure(series, measure, keys, theme)),
     );

@@ -42,8 +42,9 @@ class Section {
   }
 
   // Shows a menu of an object's keys, and returns the chosen one's value.
-  pick(name, choices) {
-    return Object.values(choices)[this.menu(name, Object.keys(choices))];
+  pick(name, choices, initial) {
+    const options = Object.keys(choices);
+    return Object.values(choices)[this.menu(name, options, Math.max(0, options.indexOf(initial)))];
   }
 
   // Shows a menu of those axes that vary, and returns the chosen one.
@@ -54,7 +55,10 @@ class Section {
 
   // Shows the legend of a chart that has a line for each value of an axis, and returns its keys.
   seriesKeys(axis) {
-    const keys = labels[axis].length > 27 ? [] : labels[axis].map((label, index) => lineKey(label, seriesLine(index)));
+    const keys =
+      labels[axis].length > 27
+        ? []
+        : labels[axis].map((_, index) => lineKey(seriesName(axis, index), seriesLine(index)));
     showKeys(this.legend, keys);
     return keys;
   }

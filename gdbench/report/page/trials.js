@@ -58,13 +58,14 @@ const VARIANT = "optimizer and its settings";
 const OWN_SETTINGS = SWEPT.filter((axis) => axis.startsWith("optimizer."));
 const axes = { ...data.axes };
 
-function settingText(axis, group) {
-  const text = axes[axis].values[axes[axis].codes[group]];
+function valueText(axis, code) {
+  const text = axes[axis].values[code];
   if (["dataset", "optimizer", VARIANT].includes(axis)) return text;
   // A key of one option, such as Adam's beta1, does not apply to the others.
   return text || !axis.includes(".") ? `${axis.replace(/^optimizer\./, "")}=${text || "none"}` : "";
 }
 
+const settingText = (axis, group) => valueText(axis, axes[axis].codes[group]);
 const settingsText = (names, group) =>
   names
     .map((axis) => settingText(axis, group))
@@ -82,6 +83,7 @@ const labels = {
 };
 const codeOf = (axis, row) => (axis === "lr" ? trials.lr.codes[row] : axes[axis].codes[trials.group[row]]);
 const labelOf = (axis, row) => labels[axis][codeOf(axis, row)];
+const seriesName = (axis, code) => valueText(axis, code) || "none";
 const partsOf = (axis) => (axis === VARIANT ? ["optimizer", ...OWN_SETTINGS] : [axis]);
 const axesBesides = (...shown) => SWEPT.filter((axis) => !shown.flatMap(partsOf).includes(axis));
 const byRate = (rows) => groupBy(rows, rate).sort((a, b) => rate(a[0]) - rate(b[0]));
@@ -128,16 +130,16 @@ function trialName(row) {
 function trialLines(row) {
   const [start, end, peak, gap] = ["start_loss", "final_loss", "peak_loss", "gap"].map((name) => value(name, row));
   const lines = [trialName(row), `<b>${verdictText(row)}</b>`];
-  if (start !== null) lines.push(`loss from ${short(start, 4)} to ${end === null ? "NaN" : short(end, 4)}`);
+  if (start !== null) lines.push(`loss from ${short(start, 6)} to ${end === null ? "NaN" : short(end, 6)}`);
   if (Number.isFinite(gap)) lines.push(`gap ${short(gap)} (relative height above the floor)`);
-  if (peak > Math.max(start, end)) lines.push(`highest loss ${short(peak, 4)}`);
+  if (peak > Math.max(start, end)) lines.push(`highest loss ${short(peak, 6)}`);
   if (value("spikes", row)) lines.push(`spikes: ${whole(value("spikes", row))}`);
   if (value("steps_to_tol", row) !== null) lines.push(`converges at step ${whole(value("steps_to_tol", row))}`);
   for (const [name, text] of Object.entries(EVENTS)) {
     if (value(name, row) !== null) lines.push(`${text} step ${whole(value(name, row))}`);
   }
   for (const name of HELD_OUT) {
-    if (value(name, row) !== null) lines.push(`${literal(heldOutName(name))} ${short(value(name, row), 4)}`);
+    if (value(name, row) !== null) lines.push(`${literal(heldOutName(name))} ${short(value(name, row), 6)}`);
   }
   return lines;
 }
