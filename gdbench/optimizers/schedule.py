@@ -8,6 +8,11 @@ from gdbench.kernels.layout import Array
 
 
 class Schedule(NamedTuple):
+    """A straight ramp over `warmup` updates, and then the decay that `name` says.
+
+    Under `step`, the rate is multiplied by `gamma` every `step_size` updates.
+    """
+
     name: str = "constant"
     warmup: int = 0
     step_size: int = 1
@@ -15,10 +20,12 @@ class Schedule(NamedTuple):
 
     @property
     def is_constant(self) -> bool:
+        """Whether every update has the full rate."""
         return self.name == "constant" and self.warmup <= 1
 
     @property
     def needs_budget(self) -> bool:
+        """Whether the factors depend on the length of the run."""
         return self.name == "cosine"
 
     def factors(self, first: int, last: int, budget: int) -> Array:

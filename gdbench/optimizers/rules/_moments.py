@@ -6,6 +6,7 @@ from gdbench.optimizers.rule import Value
 
 
 def track_moments(state: Value, g: Value, beta1: Value, beta2: Value) -> None:
+    """Update the running means of the gradient, `state.m`, and of its square, `state.v`."""
     state.m = beta1 * state.m + (1 - beta1) * g
     state.v = beta2 * state.v + (1 - beta2) * g * g
 

@@ -15,5 +15,6 @@ def adam(
     beta2: Decay = 0.999,
     eps: Amount = 1e-8,
 ) -> Value:
+    """Divide the running mean of the gradient by the root of that of its square."""
     track_moments(state, g, beta1, beta2)
     return w - lr * adam_step(state.m, state.v, t, beta1, beta2, eps)

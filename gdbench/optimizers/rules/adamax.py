@@ -16,6 +16,7 @@ def adamax(
     beta2: Decay = 0.999,
     eps: Amount = 1e-8,
 ) -> Value:
+    """Divide the running mean of the gradient by a fading maximum of its size."""
     state.m = beta1 * state.m + (1 - beta1) * g
     state.u = np.maximum(beta2 * state.u, abs(g) + eps)
     return w - lr / (1 - beta1**t) * state.m / state.u

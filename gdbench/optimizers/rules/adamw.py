@@ -16,5 +16,6 @@ def adamw(
     eps: Amount = 1e-8,
     weight_decay: Amount = 1e-2,
 ) -> Value:
+    """Shrink the weights, and take Adam's step."""
     track_moments(state, g, beta1, beta2)
     return w * (1 - lr * weight_decay) - lr * adam_step(state.m, state.v, t, beta1, beta2, eps)

@@ -19,6 +19,7 @@ def amsgrad(
     beta2: Decay = 0.999,
     eps: Amount = 1e-8,
 ) -> Value:
+    """Take Adam's step, with the largest second moment so far."""
     track_moments(state, g, beta1, beta2)
     state.top = np.maximum(state.top, state.v)
     return w - lr * adam_step(state.m, state.top, t, beta1, beta2, eps)

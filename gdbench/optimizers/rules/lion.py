@@ -16,6 +16,7 @@ def lion(
     beta2: Decay = 0.99,
     weight_decay: Amount = 1e-3,
 ) -> Value:
+    """Step by the sign of a mix of the gradient and its running mean."""
     direction = np.sign(beta1 * state.m + (1 - beta1) * g)
     state.m = beta2 * state.m + (1 - beta2) * g
     return w - lr * (direction + weight_decay * w)

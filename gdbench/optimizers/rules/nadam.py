@@ -18,6 +18,7 @@ def nadam(
     eps: Amount = 1e-8,
     momentum_decay: Amount = 4e-3,
 ) -> Value:
+    """Take Adam's step, with the first moment one update ahead."""
     track_moments(state, g, beta1, beta2)
     fade = 0.96**momentum_decay
     now, following = beta1 * (1 - 0.5 * fade**t), beta1 * (1 - 0.5 * fade**t * fade)

@@ -19,6 +19,7 @@ def prodigy(
     d0: Amount = 1e-6,
     weight_decay: Amount = 0.0,
 ) -> Value:
+    """Take Adam's step, scaled by an estimate of the distance to the optimum."""
     state.start = np.where(t == 1, w, state.start)
     d = np.maximum(state.d, d0)
     rate = d * lr * np.sqrt(1 - beta2**t) / (1 - beta1**t)

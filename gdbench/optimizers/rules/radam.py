@@ -17,6 +17,7 @@ def radam(
     beta2: Decay = 0.999,
     eps: Amount = 1e-8,
 ) -> Value:
+    """Step by momentum until the second moment can be trusted, and then as a damped Adam."""
     track_moments(state, g, beta1, beta2)
     longest = 2 / (1 - beta2) - 1
     length = longest - 2 * t * beta2**t / (1 - beta2**t)

@@ -9,5 +9,6 @@ from gdbench.optimizers.rule import Amount, Decay, Value, rule
 def rmsprop(
     w: Value, g: Value, lr: Value, t: Value, state: Value, alpha: Decay = 0.99, eps: Amount = 1e-8
 ) -> Value:
+    """Divide the gradient by the root of the running mean of its square."""
     state.v = alpha * state.v + (1 - alpha) * g * g
     return w - lr * g / (np.sqrt(state.v) + eps)

@@ -17,6 +17,7 @@ def schedule_free(
     eps: Amount = 1e-8,
     weight_decay: Amount = 0.0,
 ) -> Value:
+    """Step a hidden sequence as AdamW without momentum would, and average it."""
     z = np.where(t == 1, w, state.z)
     state.v = beta2 * state.v + (1 - beta2) * g * g
     direction = g / (np.sqrt(state.v / (1 - beta2**t)) + eps)
