@@ -5,39 +5,44 @@ import numpy as np
 from gdbench.kernels.layout import Array
 from gdbench.verdict.evidence import Evidence
 
-# A gain of less than this share of the scale is about as bad as none.
-_NO_GAIN = 0.1
-# A rise of this share of the scale is a throw.
-_THROW = 0.25
+# In shares of the scale: a gain that is about as bad as none, and a rise that is a throw. After a
+# violent throw a few units may survive, and learn a little more.
+_NO_GAIN, _THROW = 0.1, 0.25
+_LITTLE_GAIN, _VIOLENT_THROW = 0.2, 2.0
+# Outputs that differ less than this between inputs hardly depend on them.
+_FAINT_SPREAD = 0.01
 # Outputs that differ less than this between inputs differ by rounding, in any number format.
 _LARGEST_ROUNDING = 2e-6
 _AT_OPTIMUM = 1e-3
 
 
-def _was_thrown(run: Evidence) -> Array:
-    """Whether it rose well above its start, or lost what it had learned."""
-    seen, margin = run.seen, _THROW * run.scale + run.noise
-    lost = seen.low[:-1].min(axis=0) < np.minimum(run.end, run.unskilled) - margin
-    rose = seen.peak > np.maximum(seen.start, run.unskilled) + margin + run.noise
+def _was_thrown(run: Evidence, share: float) -> Array:
+    """Whether it rose by this share of the scale early on, or lost as much that it had learned."""
+    seen, margin = run.seen, share * run.scale
+    lost = seen.low[:-1].min(axis=0) < np.minimum(run.end, run.unskilled) - margin - run.noise
     # A late spike did not bring a run to where it had been all along.
-    thrown: Array = lost | (rose & (seen.high[:2].max(axis=0) > seen.start + margin))
+    rose = run.high[:2].max(axis=0) > np.maximum(seen.start, run.unskilled) + margin + 2 * run.noise
+    thrown: Array = lost | rose
     return thrown
 
 
 def _is_stuck(run: Evidence) -> Array:
-    """Whether its late progress, kept up for as long again, would still gain next to nothing."""
+    """Whether the run shows no sign of getting anywhere."""
     seen = run.seen
     if run.is_predictor:
-        pace = np.maximum(run.mean[2] - run.mean[3], 0)
-        is_returning = (seen.high[-1] <= seen.low[-3]) & (run.end > run.unskilled + run.scale)
-        hopeful = run.end - 4 * pace < run.unskilled - _NO_GAIN * run.scale
-        stuck: Array = ~(is_returning | (hopeful & (seen.high[-1] <= seen.mean[-3])))
-        return stuck
-    # Without a constant prediction to compare with, only a loss that lies flat shows it.
-    width = run.high[3] - run.low[3]
-    flat: Array = width <= 0.01 * (seen.peak - seen.best) + run.noise
-    drift = abs(run.mean[3] - run.mean[2])
-    return flat & (drift <= 0.002 * (seen.peak - seen.best) + run.noise / 2)
+        # A fall towards the constant's loss may be the bias alone, so it must look set to pass it.
+        projected = run.end - 4 * (run.mean[2] - run.mean[3])
+        is_hopeful = (projected < run.unskilled - _THROW * run.scale) | (
+            run.end > run.unskilled + run.scale
+        )
+        falls = (seen.mean[-3:] < seen.mean[-4:-1]).all(axis=0) & (seen.high[-1] <= seen.low[-4])
+        stuck: Array = ~(is_hopeful & falls) | (run.output_spread < _FAINT_SPREAD)
+    else:
+        # Without a constant prediction to compare with, only a loss that lies flat shows it.
+        height = seen.peak - seen.best
+        stuck = run.high[3] - run.low[3] <= 0.01 * height + run.noise
+        stuck &= abs(run.mean[3] - run.mean[2]) <= 0.002 * height + run.noise / 2
+    return stuck
 
 
 def has_collapsed(run: Evidence) -> Array:
@@ -46,11 +51,13 @@ def has_collapsed(run: Evidence) -> Array:
     if not facts.can_collapse:
         return np.zeros_like(run.noisy)
     # A start is one sample, and may have been an unlucky one.
-    doubt = run.resolution if run.is_predictor else run.noise
-    has_no_skill = run.end >= run.unskilled - _NO_GAIN * run.scale - doubt
+    gain = run.unskilled - run.end - (run.resolution if run.is_predictor else run.noise)
     is_blind = run.output_spread <= min(16 * facts.rounding, _LARGEST_ROUNDING)
-    is_thrown = _was_thrown(run) & _is_stuck(run)
+    is_stuck = _is_stuck(run)
+    is_dead = is_blind | run.gradient_is_zero | (_was_thrown(run, _THROW) & is_stuck)
+    is_maimed = _was_thrown(run, _VIOLENT_THROW) & is_stuck
+    collapsed: Array = is_dead & (gain <= _NO_GAIN * run.scale)
+    collapsed |= is_maimed & (gain <= _LITTLE_GAIN * run.scale)
     at_optimum = run.end - facts.optimum_loss <= _AT_OPTIMUM * stick.unit
-    is_done = at_optimum | (run.is_within_tol & ~stick.is_assumed)
-    collapsed: Array = has_no_skill & (is_blind | run.gradient_is_zero | is_thrown) & ~is_done
+    collapsed &= ~(at_optimum | (run.is_within_tol & ~stick.is_assumed))
     return collapsed

@@ -77,18 +77,38 @@ class Evidence:
         return resolution
 
     @cached_property
+    def _dip(self) -> tuple[Array, Array]:
+        """The lowest sample of the second half, and how much lower one could be by chance."""
+        series = self.samples or self.seen
+        lowest, points = series.low[4:].min(axis=0), np.maximum(series.points[4:].sum(axis=0), 1)
+        return lowest, (series.mean[4:].mean(axis=0) - lowest) * (0.05 + 10 / points)
+
+    @cached_property
     def noise(self) -> Array:
-        """How far below the late losses' mean one loss could lie by chance."""
+        """How far below the late losses' mean one loss could lie by chance, or by rounding."""
         if not self.noisy.any():
             return self.resolution
-        series = self.samples or self.seen
-        # Whichever is less: the lowest of many, or a few times the usual change. Skewed noise
-        # inflates the second, and a trend the first.
-        points = np.maximum(series.points[4:].sum(axis=0), 1)
-        dip = (series.mean[4:].mean(axis=0) - series.low[4:].min(axis=0)) * (1.05 + 10 / points)
-        chance = np.minimum(dip, 3.5 * series.move[4:].mean(axis=0))
+        series, (lowest, further) = self.samples or self.seen, self._dip
+        # Whichever is less: a trend inflates the first, and skewed noise the second.
+        chance = np.minimum(
+            series.mean[4:].mean(axis=0) - lowest + further, 3.5 * series.move[4:].mean(axis=0)
+        )
         noise: Array = np.where(self.noisy, chance, 0) + self.resolution
         return noise
+
+    @cached_property
+    def ends_above_start(self) -> Array:
+        """Whether the loss ends above its start by more than its noise."""
+        start = self.seen.start
+        above: Array = self.end > start + self.noise
+        if self.noisy.any():
+            # A run that has been thrown high is very noisy there, which is no excuse.
+            lowest, further = self._dip
+            facts = self.yardstick.facts
+            worst = np.maximum(start, facts.constant_loss)
+            is_far = self.end > worst + (worst - self.yardstick.bottom) / 2
+            above |= self.noisy & (is_far | (lowest > start + further + self.resolution))
+        return above
 
     @cached_property
     def unskilled(self) -> Array:

@@ -14,15 +14,9 @@ _BOUNCE, _NETWORK_BOUNCE, _NOISY_BOUNCE = 0.01, 0.25, 0.5
 _ENOUGH_POINTS = 40
 
 
-def ends_above_start(run: Evidence) -> Array:
-    """Whether the loss ends above its start by more than its noise."""
-    above: Array = run.end > run.seen.start + run.noise
-    return above
-
-
 def _is_diverging(run: Evidence) -> Array:
     low, high, mean, best = run.low, run.high, run.mean, run.seen.best
-    points, above_start = run.seen.points.sum(axis=0), ends_above_start(run)
+    points, above_start = run.seen.points.sum(axis=0), run.ends_above_start
     # Each late quarter lies above the one before, and the growth is not slowing.
     wholly = (low[3] > high[2] + run.resolution) & (low[2] >= high[1])
     wholly &= (high[3] - high[2] >= 0.9 * (high[2] - high[1])) | (points < 8)
@@ -67,7 +61,7 @@ def _is_dying_down(run: Evidence) -> Array:
     # Above its start, only a run that hardly ever climbs is on its way back.
     seen = run.seen
     travel = (seen.move[-2:] * seen.points[-2:]).sum(axis=0)
-    is_erratic = ends_above_start(run) & (travel > 3 * (run.high[3] - run.low[3]))
+    is_erratic = run.ends_above_start & (travel > 3 * (run.high[3] - run.low[3]))
     dying_down: Array = (quickly | steadily) & follows & ~is_erratic
     return dying_down
 

@@ -5,7 +5,6 @@ import numpy as np
 from gdbench.kernels.layout import Array
 from gdbench.results.columns import Instability, Outcome
 from gdbench.verdict.evidence import Evidence
-from gdbench.verdict.outcome import ends_above_start
 
 _SOUND_OUTCOMES = (Outcome.CONVERGED, Outcome.SLOW, Outcome.PLATEAU)
 _OVERSHOOT = 1000
@@ -43,7 +42,7 @@ def instabilities(run: Evidence, outcome: Array, rates: Array, exact_limits: Arr
     # `past_limit` comes last: the edge search counts a run as calm when that is its only fault.
     faults = {
         Instability.OUTCOME.value: ~np.any([outcome == o.value for o in _SOUND_OUTCOMES], axis=0),
-        Instability.ABOVE_START.value: ends_above_start(run) & ~is_at_floor,
+        Instability.ABOVE_START.value: run.ends_above_start & ~is_at_floor,
         Instability.OVERSHOOT.value: has_overshot(run) & ~(rates < exact_limits),
         Instability.PAST_LIMIT.value: rates >= exact_limits,
         None: np.ones(len(rates), bool),
