@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gdbench.optimizers.rule import rule
     from gdbench.problems.function import Function
     from gdbench.problems.pytorch.model import TorchModel
+    from gdbench.verdict.curve import judge
 
 __all__ = [
     "Function",
@@ -17,6 +18,7 @@ __all__ = [
     "StoreError",
     "TorchModel",
     "advise",
+    "judge",
     "rule",
     "sweep",
 ]
@@ -24,6 +26,7 @@ __all__ = [
 _HOMES = {
     "advise": "api",
     "sweep": "api",
+    "judge": "verdict.curve",
     "rule": "optimizers.rule",
     "Function": "problems.function",
     "TorchModel": "problems.pytorch.model",

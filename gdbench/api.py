@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from gdbench import machine
-from gdbench.errors import StoreError
-from gdbench.plan import planner
+from gdbench.errors import InputError, StoreError
 from gdbench.plan.outline import Outline, advice_outline, outline
+from gdbench.plan.planner import Planner
 from gdbench.plan.request import Request
 from gdbench.results import table
+from gdbench.results.columns import Cell
+from gdbench.results.record import Cause
 from gdbench.session.live import Session
 
 if TYPE_CHECKING:
@@ -24,23 +26,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Advice:
-    """What `advise` found. Printing it gives the command's output.
+    """What `advise` found. Printing it gives the command's output, and a notebook shows its report.
 
     Attributes:
-        recommended: the settings to use on the first problem, as results columns; None if none.
-        findings: each cause, as a dict with its `kind` and `text`.
+        recommended: the settings to use on the first problem as it was given, as results columns;
+            None if nothing learns.
+        findings: the causes, the likeliest first, each with `kind`, `text`, `where` and `cure`.
         summary: the rows of summary.csv.
         table: the results table.
     """
 
     text: str
-    recommended: dict[str, Any] | None
-    findings: list[dict[str, str]]
+    recommended: dict[str, Cell] | None
+    findings: list[Cause]
     summary: pd.DataFrame
     table: pd.DataFrame
+    _digest: "Digest" = field(compare=False)
 
     def __repr__(self) -> str:
         return self.text
+
+    def _repr_html_(self) -> str:
+        from gdbench.report import html
+
+        return html.embedded(self._digest)
 
 
 def sweep(**settings: Any) -> pd.DataFrame:
@@ -51,33 +60,36 @@ def sweep(**settings: Any) -> pd.DataFrame:
     plan = outline(Request.from_keywords(settings))
     if plan.options["out"] or plan.options["tracking.uri"] or plan.launching:
         return run(plan).table
-    plans = planner.Planner(plan)
-    session = Session(plans, None, None)
-    session.include(plans.trials())
+    # With no report to write, there is no answer to work out.
+    session = Session(Planner(plan), None, None)
+    session.include(session.planned())
     return table.from_rows(session.rows)
 
 
 def advise(**settings: Any) -> Advice:
     """Find each optimizer's edge, recommend a setting, and name the causes of trouble.
 
-    It takes the settings of `sweep`.
+    It takes the settings of `sweep`, and `minutes`, a time budget.
     """
     from gdbench.report import terminal
 
     digest = run(advice_outline(Request.from_keywords(settings)), searching=True)
     answers = digest.record["answers"]
     findings = [finding for answer in answers for finding in answer["findings"]]
-    return Advice(
-        terminal.render(digest), answers[0]["recommended"], findings, digest.frame, digest.table
-    )
+    text, recommended = terminal.render(digest), answers[0]["recommended"]
+    return Advice(text, recommended, findings, digest.frame, digest.table, digest)
 
 
 def run(
-    plan: Outline, searching: bool = False, show: Callable[["Digest", Path], None] = lambda *_: None
+    plan: Outline,
+    searching: bool = False,
+    show: Callable[["Digest"], None] = lambda _: None,
+    saved: Callable[["Digest", Path], None] = lambda *_: None,
 ) -> "Digest":
-    """A command records and saves without being asked to.
+    """Run a sweep, record it, and write its files. A command does all three unasked.
 
-    `show` is called once the files are written, even if the store has failed.
+    `show` is called before anything is written, so that a full disk cannot lose the answer, and
+    `saved` once the files are there, even if the store has failed.
     """
     from gdbench.session import folder, saving
     from gdbench.tracking.address import Address
@@ -85,6 +97,8 @@ def run(
     from gdbench.tracking.recorder import Recorder
 
     options, name = plan.options, folder.new_name()
+    if options["minutes"] and not searching:
+        raise InputError("A time budget is for gdbench advise: a sweep runs all of its trials.")
     is_command = plan.request.words is not None
     keeps_files = bool(is_command or options["out"] or plan.launching)
     out = folder.choose(options["out"], name) if keeps_files else Path("outputs") / name
@@ -93,43 +107,35 @@ def run(
         if is_command or options["tracking.uri"]:
             address = Address.of(options)
             recorder = Recorder(stack.enter_context(Connection(address)), name, options["rerun"])
-        digest = _conclude(Session(planner.Planner(plan), recorder, out), searching, name)
+        digest = _conclude(Session(Planner(plan), recorder, out), searching, name)
+        show(digest)
         if keeps_files:
             try:
                 saving.save(digest, out, recorder)
             except StoreError:
-                show(digest, out)
+                saved(digest, out)
                 raise
-            show(digest, out)
+            saved(digest, out)
         elif recorder:
             try:
-                saving.save(
-                    digest, Path(stack.enter_context(tempfile.TemporaryDirectory())), recorder
-                )
+                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                saving.save(digest, scratch, recorder)
             except StoreError:  # Files that were not asked for are kept if nothing else is.
                 saving.save(digest, out, recorder)
     return digest
 
 
 def _conclude(session: Session, searching: bool, name: str) -> "Digest":
-    from gdbench.advice import answers, pictures, search
-    from gdbench.advice.lab import Lab
+    from gdbench.advice import answers, pictures
+    from gdbench.advice.inquiry import Inquiry
     from gdbench.report.digest import Digest
-    from gdbench.report.summary import Summary
     from gdbench.session import record
 
-    trials = session.planner.trials()
-    given = {lr for grid in session.planner.outline.grids for lr in grid.axes["lr"]}
-    asked = {trial for trial in trials if trial.lr in given}
+    inquiry = Inquiry(session, searching)
     with np.errstate(all="ignore"):
-        session.include([*trials, *search.grids(trials)] if searching else trials)
+        inquiry.run(session.planned())
+        described = record.describe(session, inquiry.summary, name, searching)
+        described["edges"], described["answers"] = inquiry.edges, answers.answers(inquiry)
         with machine.serial_blas():
-            edges = search.search(session) if searching else {}
-            summary = Summary(table.from_rows(session.rows), edges)
-            facts = record.describe(session, summary, name, "advise" if searching else "sweep")
-            facts |= {
-                "edges": edges,
-                "answers": answers.answers(Lab(session), summary, asked),
-                "pictures": pictures.pictures(session, summary),
-            }
-    return Digest(summary, facts)
+            described["pictures"] = pictures.pictures(session, inquiry.summary)
+    return Digest(inquiry.summary, described)

@@ -35,6 +35,7 @@ class Facts(NamedTuple):
         optimum_loss: the least loss, where a reference solver has shown it.
         lower_bound: a loss that cannot be undercut, though it may be out of reach.
         constant_loss: the loss of the best prediction that ignores the inputs.
+        untrained_loss: the loss at weights of 0: a yardstick that does not hang on the start.
         target_loss: the loss that the user is content with.
         tol: the gap within which a run has converged.
         rounding: the relative error of one arithmetic operation.
@@ -44,6 +45,7 @@ class Facts(NamedTuple):
     optimum_loss: float = math.nan
     lower_bound: float = math.nan
     constant_loss: float = math.nan
+    untrained_loss: float = math.nan
     target_loss: float = math.nan
     tol: float = 1e-6
     noise: Noise = Noise.NONE

@@ -101,6 +101,7 @@ class Setup:
             optimum_loss=problem.optimum_loss,
             lower_bound=problem.lower_bound,
             constant_loss=problem.constant_loss,
+            untrained_loss=problem.untrained_loss,
             target_loss=math.nan if self.target_loss is None else self.target_loss,
             tol=self.tol,
             noise=self.noise,

@@ -1,8 +1,15 @@
 """Edges, recommendations and causes."""
 
+import inspect
+import itertools
+import re
 import shlex
+import time
+import types
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import CASES, one, random_problem
 
@@ -11,6 +18,15 @@ import gdbench
 
 def kinds(advice):
     return {finding["kind"]: finding["text"] for finding in advice.findings}
+
+
+def said(advice):
+    return " ".join(advice.text.split())
+
+
+def first_command(output):
+    lines = (line for line in output.splitlines() if line.lstrip().startswith("gdbench"))
+    return shlex.split(next(lines))[1:]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -43,18 +59,17 @@ def test_the_users_own_setting_is_explained_and_the_command_repeats_the_advice(c
     ):
         assert fact in ran.text
     assert len(ran.out.splitlines()) < 30
-    (command,) = (line for line in ran.out.splitlines() if line.startswith("    gdbench "))
-    (row,) = cli(*shlex.split(command)[1:]).results.itertuples()
-    assert (row.lr, row.outcome, row.reused) == (ran.summary.recommended_lr[0], "converged", True)
-    assert (
-        f"torch.optim.SGD(model.parameters(), lr={row.lr})  # for the summed squared error"
-        in ran.out
-    )
+    cured = cli(*first_command(ran.out)).results
+    assert (len(cured), cured.scale[0], cured.steps_to_tol[0]) == (1, "standard", 4)
+    assert ran.text.index("Standardize") < ran.text.index("Without scale=standard, use gd")
+    assert f"use gd at lr={ran.summary.recommended_lr[0]}: it converges in 244 steps" in ran.text
+    assert set(ran.results.scale) == {"none"}
+    assert f"SGD(model.parameters(), lr={cured.lr[0]})  # for the summed squared error" in ran.out
 
 
 def test_a_plain_sweep_gets_findings_and_a_rate(cli):
     ran = cli("dataset=diabetes", "lr=0.1")
-    assert "Scale: the values of column s1" in ran.text and "Use gd at lr=1.2e-05" in ran.text
+    assert "Scale: the values of column s1" in ran.text and "use gd at lr=1.2e-05" in ran.text
     summary = cli("dataset=diabetes", "scale=standard").summary
     assert summary.recommended_lr[0] <= 0.9 * summary.lr_limit[0] and np.isnan(summary.edge_lr[0])
 
@@ -66,11 +81,152 @@ def test_noise_gives_a_range_over_seeds():
     assert "stable on all 3 seeds" in " ".join(advice.text.split())
 
 
-def test_no_edge_and_no_convergence_are_said():
-    text = " ".join(gdbench.advise(dataset="diabetes", optimizer="gd").text.split())
-    assert "Nothing converges" in text and "steps" in text.partition("theory's limit")[2]
-    advice = gdbench.advise(optimizer="adagrad")
-    assert "no edge" in " ".join(advice.text.split()) and np.isnan(advice.summary.edge_lr[0])
+def test_a_fit_that_has_not_converged_is_told_in_losses():
+    advice = gdbench.advise(dataset="diabetes", optimizer="gd", iterations=3)
+    assert "The least possible loss is 2,860" in said(advice) and "R² from -3.9" in said(advice)
+    assert not re.search(r"\b(gap|tol|condition number|advise)\b", said(advice))
+
+
+def test_an_adaptive_rule_has_an_edge_where_it_overshoots():
+    advice = gdbench.advise(dataset="diabetes", optimizer="adam")
+    stable = advice.table[advice.table.stable]
+    assert advice.summary.edge_lr[0] < 100 and (stable.peak_loss < 2e3 * stable.start_loss).all()
+
+
+def test_a_first_unstable_rate_means_an_edge():
+    (row,) = gdbench.advise(
+        dataset="breast_cancer", optimizer="gd", iterations=200
+    ).summary.itertuples()
+    assert (
+        row.largest_stable_lr
+        <= row.edge_lr
+        <= row.smallest_unstable_lr
+        < 1.11 * row.largest_stable_lr
+    )
+
+
+def test_text_and_table_give_the_same_range():
+    advice = gdbench.advise(dataset=random_problem(3), optimizer="gd")
+    (row,) = advice.summary.itertuples()
+    stable, failing = re.search(
+        r"stable from (\S+ to \S+) and fails at ([^;]+);", said(advice)
+    ).groups()
+    assert stable == row.stable_rates and float(failing) > float(stable.split()[-1])
+    assert float(failing) == pytest.approx(row.smallest_unstable_lr, rel=1e-3)
+    assert row.good_lr_min <= row.recommended_lr <= row.good_lr_max <= row.largest_stable_lr
+
+
+def test_held_out_loss_decides():
+    settings = {"dataset": "digits", "optimizer": "adam", "validation": 0.25, "iterations": 150}
+    table = gdbench.sweep(**settings, lr=[0.0003, 0.003, 0.03, 0.1], out="o")
+    summary, stable = pd.read_csv("o/summary.csv"), table[table.stable]
+    best = stable.loc[stable.validation_loss.idxmin()]
+    assert best.lr != stable.lr[stable.final_loss.idxmin()]
+    assert (summary.recommended_lr[0], summary.validation_loss[0]) == pytest.approx(
+        (best.lr, best.validation_loss)
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["rmsprop", "adam"])
+def test_no_answer_contradicts_a_longer_trial_or_fresh_seeds(optimizer):
+    advice = gdbench.advise(optimizer=optimizer, iterations=[100, 1000], init="random")
+    table = advice.table
+    for row in advice.summary.dropna(subset="recommended_lr").itertuples():
+        assert table[table.lr == row.recommended_lr].stable.all()
+    lr = advice.recommended["lr"]
+    fresh = gdbench.sweep(
+        optimizer=optimizer, lr=lr, iterations=3000, init="random", seed=[3, 4, 5]
+    )
+    assert fresh.stable.all() and "3,000 steps on 3 fresh seeds" in said(advice)
+    assert set(table.iterations) == {100, 1000} and set(table.seed) == {0, 1, 2}
+
+
+def test_the_steps_are_those_of_every_seed(cli):
+    ran = cli("scale=standard", "init=random", "seed=range(4)", "lr=logspace(0.001,0.1,5)")
+    steps = ran.results[ran.results.lr == ran.summary.recommended_lr[0]].steps_to_tol
+    assert steps.min() < steps.max()
+    assert f"converges in {steps.min():.0f} to {steps.max():.0f} steps" in ran.text
+
+
+def bowl(w):
+    if abs(w[0]) > 50:
+        raise ValueError("too far")
+    return 5 * w @ w, 10 * w
+
+
+def test_rates_that_crash_are_not_called_stable(cli):
+    Path("p.py").write_text(
+        f"import gdbench\n{inspect.getsource(bowl)}problem = gdbench.Function(bowl, [1.0])"
+    )
+    ran = cli("problem=p.py", "lr=0.001,0.01,0.03,0.05,3,5", "iterations=100", status=1)
+    assert "stable from 0.001 to 0.05 and crashes at 3" in ran.text
+    assert ran.summary.recommended_lr[0] == 0.05
+    assert cli("advise", "problem=p.py", "optimizer=gd", "iterations=100").summary.edge_lr[0] < 0.23
+
+
+def test_when_nothing_learns_nothing_is_recommended():
+    flat = gdbench.Function(lambda w: (1 + 1e-12 * w[0], np.array([1e-12])), [0.0])
+    advice = gdbench.advise(problem=flat, optimizer="adam", iterations=50)
+    assert advice.recommended is None and advice.summary.recommended_lr.isna().all()
+    assert advice.summary.edge_lr.isna().all() and "gdbench" not in advice.text
+
+
+def test_seeds_that_do_not_learn_are_counted(cli):
+    words = "dataset=xor model=mlp model.hidden=2 optimizer=adam lr=0.05 seed=range(10)"
+    ran = cli(*words.split())
+    learning = (ran.results.final_loss < 0.05).sum()
+    assert 0 < learning < 10 and f"{learning} of 10 seeds learn" in ran.text
+
+
+def test_overlapping_seeds_are_a_tie():
+    advice = gdbench.advise(
+        dataset=random_problem(0, rows=200),
+        optimizer=["adam", "adamw"],
+        batch_size=8,
+        iterations=300,
+    )
+    assert re.search("adamw? is in a tie with adamw? at", said(advice))
+
+
+def test_a_networks_steps_count_towards_the_best_loss_of_its_sweep():
+    settings = {"dataset": random_problem(0, rows=300), "model": "mlp", "optimizer": "adam"}
+    table = gdbench.sweep(**settings, lr=[1e-4, 1e-3, 1e-2], iterations=300, out="o")
+    (row,) = pd.read_csv("o/summary.csv").itertuples()
+    assert row.floor_loss == pytest.approx(table.final_loss.min()) and row.fastest_level == 0.01
+    target = row.floor_loss + 0.01 * (table.constant_loss[0] - row.floor_loss)
+    exact = gdbench.sweep(**settings, lr=row.fastest_lr, iterations=300, target_loss=target)
+    assert row.fastest_steps == pytest.approx(exact.steps_to_tol[0], rel=0.1)
+
+
+def test_a_target_that_the_start_meets_is_refused(cli):
+    assert "starts at 284.5" in cli("target_loss=300", status=2).err
+
+
+def test_a_time_budget_ends_with_the_best_answer_so_far(monkeypatch):
+    clock = itertools.count()
+    # Each look at the clock takes a second.
+    ticking = types.SimpleNamespace(monotonic=lambda: next(clock))
+    for module in ("advice.inquiry", "session.live"):
+        monkeypatch.setattr(f"gdbench.{module}.time", ticking)
+    settings = {"problem": gdbench.Function(bowl, [1.0]), "optimizer": "gd", "iterations": 20}
+    hurried, whole = gdbench.advise(**settings, minutes=0.5), gdbench.advise(**settings)
+    assert 0 < len(hurried.table) < len(whole.table) and hurried.recommended
+    assert "best answer so far" in said(hurried) and "so far" not in said(whole)
+
+
+def test_a_trial_that_hangs_is_named(monkeypatch, caplog):
+    monkeypatch.setattr("gdbench.session.progress._STUCK", 0.05)
+
+    def sleepy(w):
+        time.sleep(0.3 * (abs(w[0] - 0.4) < 1e-9))
+        return w @ w, 2 * w
+
+    one(problem=gdbench.Function(sleepy, [1.0]), lr=0.3, iterations=3)
+    assert re.search(r"gd at lr=0.3 has not finished a step.*test_advice.py, line", caplog.text)
+
+
+def test_plan_gives_the_expected_time(cli):
+    assert re.search(r"roughly [\d,]+ (hours|days)", cli("plan", "lr=0.01", "iterations=1e12").out)
 
 
 def test_a_far_row():
@@ -80,7 +236,7 @@ def test_a_far_row():
 
 def test_collinear_columns_are_not_blamed_on_scale():
     found = kinds(gdbench.advise(dataset=CASES / "collinear.csv", scale="standard"))
-    assert "scale" not in found and "Momentum does" in found["collinear"]
+    assert "scale" not in found and "scale=standard, momentum at" in found["collinear"]
 
 
 def test_scale_and_offset_name_their_column():
@@ -114,7 +270,7 @@ def test_a_loss_that_overflows_before_any_step(cli):
 
 def test_late_bursts():
     advice = gdbench.advise(dataset="noisy_line", optimizer="adam", lr=0.1, iterations=30_000)
-    assert "with optimizer=amsgrad the same rate converges" in kinds(advice)["late_burst"]
+    assert "amsgrad at lr=0.1 converges" in kinds(advice)["late_burst"]
 
 
 def test_a_loss_that_only_looks_finished():

@@ -1,170 +1,152 @@
-"""An answer for each problem: what to use, what became of the user's own setting, and why."""
+"""An answer for each problem: what to do, what became of the user's own setting, and why."""
 
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Iterator
 
-from gdbench import words
-from gdbench.advice import sentences
+from gdbench import machine
+from gdbench.advice import options, sentences
+from gdbench.advice.case import Diagnosis
 from gdbench.advice.data_causes import data_causes
-from gdbench.advice.lab import Finding, Lab, Result, result
+from gdbench.advice.inquiry import MOST_EXAMINED, Inquiry, Subject
+from gdbench.advice.options import Option
 from gdbench.advice.run_causes import run_causes
+from gdbench.advice.torch_lines import torch_lines
 from gdbench.plan import spelling
-from gdbench.problems.builtin.supervised import Supervised
-from gdbench.report.summary import Group, Summary
-from gdbench.results.columns import Outcome
-from gdbench.session.record import longest_budgets, problems_of
-from gdbench.trials import Trial
+from gdbench.report import causes
+from gdbench.results.finding import Finding
+from gdbench.results.record import Answer, Chart
 
-# Findings take runs of their own, so a sweep over very many problems gets them for its first.
-_MOST_ANSWERS, _MOST_EXAMINED = 200, 12
-_FEW_RATES, _MOST_EXPLAINED = 3, 6
+_MOST_ANSWERS = 200
 
 
-def best_group(groups: list[Group]) -> Group | None:
-    """The one whose recommended rate converges in the fewest passes, or else comes closest."""
-
-    def rank(group: Group) -> tuple[bool, float]:
-        pace = group.rates.pace(group.recommended or 0)
-        converged = pace.level == group.rates.levels[-1]
-        return not converged, pace.steps * group.passes_per_step if converged else pace.gap
-
-    return min((group for group in groups if group.recommended is not None), key=rank, default=None)
+def answers(inquiry: Inquiry) -> list[Answer]:
+    """One for each problem, once the inquiry has run."""
+    subjects = enumerate(inquiry.subjects()[:_MOST_ANSWERS])
+    return [_Writer(inquiry, subject).write(place < MOST_EXAMINED) for place, subject in subjects]
 
 
-def answers(lab: Lab, summary: Summary, asked: Collection[Trial]) -> list[dict[str, Any]]:
-    """`asked` are the trials whose rate the user gave."""
-    problems = list(problems_of(summary).items())[:_MOST_ANSWERS]
-    return [
-        _Answer(lab, summary, [summary.groups[i] for i in groups], asked).write(
-            title, place < _MOST_EXAMINED
+class _Writer:
+    """Gathers what there is to say about one problem."""
+
+    def __init__(self, inquiry: Inquiry, subject: Subject) -> None:
+        self._inquiry, self._subject, self._lab = inquiry, subject, inquiry.lab
+        self._diagnosis = inquiry.diagnoses.get(subject.title, Diagnosis())
+        self._ranked = options.ranked_options(inquiry.session, inquiry.summary, subject.groups)
+        longest = next(group for group in subject.groups if group.is_longest)
+        self._like = inquiry.session.trials[longest.rows[0]]
+        self._seeds = sorted(set(inquiry.summary.column("seed")[longest.rows].tolist()))
+        self._findings = list(self._diagnosis.findings)
+        self._charts: list[Chart] = list(self._diagnosis.charts)
+        self._given = self._confirmed(self._ranked[0]) if self._ranked else None
+        self._cure: Option | None = None
+        self._outlook: list[str] = []
+
+    def _confirmed(self, option: Option) -> Option:
+        study = self._inquiry.study_of(option.group) if option.group else None
+        checks = study.search.checks.get(option.trial.lr, ()) if study else ()
+        return dataclasses.replace(option, checks=checks)
+
+    def write(self, examine: bool) -> Answer:
+        """If `examine`, trials are run beside the sweep to find causes and cures."""
+        if examine:
+            with self._inquiry.within(), machine.serial_blas():
+                self._examine()
+        given, lead = self._given, self._cure or self._given
+        outline = self._inquiry.session.planner.outline
+        told = self._cure.trial.id if self._cure else ""
+        return Answer(
+            title=self._subject.title,
+            description=self._like.setup.problem.describe(),
+            sentences=list(self._opening()),
+            code=[spelling.repeat(lead.trial, outline), *torch_lines(lead.trial)] if lead else [],
+            findings=[causes.in_words(finding, told) for finding in self._findings],
+            details=list(self._details()),
+            fit=sentences.fit(lead) if lead else "",
+            charts=self._charts,
+            recommended=given
+            and given.trial.setup.columns
+            | {"lr": given.trial.lr, "iterations": given.trial.iterations},
         )
-        for place, (title, groups) in enumerate(problems)
-    ]
 
-
-class _Choice(NamedTuple):
-    sentences: list[str]
-    result: Result | None = None
-
-
-class _Answer:
-    def __init__(
-        self, lab: Lab, summary: Summary, groups: list[Group], asked: Collection[Trial]
-    ) -> None:
-        self._lab, self._groups, self._summary = lab, groups, summary
-        self._trials, self._rows = lab.session.trials, lab.session.rows
-        self._first = self._trials[groups[0].rows[0]]
-        self._own = list(self._own_settings(asked))
-
-    def _own_settings(self, asked: Collection[Trial]) -> Iterator[tuple[Group, int]]:
-        """A handful of rates are settings to explain; more are a grid."""
-        found = [
-            (g, [row for row in g.rates.row if self._trials[row] in asked])
-            for g in longest_budgets(self._lab.session, self._groups)
-        ]
-        if (
-            all(len(rows) <= _FEW_RATES for _, rows in found)
-            and sum(len(rows) for _, rows in found) <= _MOST_EXPLAINED
-        ):
-            yield from ((group, int(row)) for group, rows in found for row in rows)
-
-    def _label(self, group: Group) -> str:
-        """The optimizer, with the settings that tell it from this problem's other groups."""
-        varying = [k for k in group.where if len({repr(g.where[k]) for g in self._groups}) > 1]
-        own = [
-            words.setting(k, group.where[k])
-            for k in varying
-            if k not in ("optimizer", "iterations")
-        ]
-        own = [
-            text for text in own if not (text.startswith("optimizer.") and text.endswith("=none"))
-        ]
-        return str(group.where["optimizer"]) + (f" ({', '.join(own)})" if own else "")
-
-    def _result(self, place: int) -> Result:
-        return self._trials[place], self._rows[place]
-
-    def write(self, title: str, examine: bool) -> dict[str, Any]:
-        text = [
-            sentences.explain(self._label(group), *self._result(place), group.edge.get("lr"))
-            for group, place in self._own
-        ]
-        best = best_group(self._groups)
-        choice = (examine and self._beside_the_sweep(best)) or self._in_the_sweep(best)
-        answer = {
-            "title": title,
-            "description": self._first.setup.problem.describe(),
-            "sentences": text + choice.sentences,
-            "details": [],
-            "charts": [],
-            "findings": [
-                finding._asdict() | {"where": None, "cure": None}
-                for finding in self._findings(choice)
-            ]
-            if examine
-            else [],
-        }
-        if choice.result is None:
-            return answer | {"code": [], "fit": "", "recommended": None}
-        trial, row = choice.result
-        if examine and row["outcome"] != Outcome.CONVERGED:
-            answer["sentences"] = [
-                *text,
-                *choice.sentences,
-                *sentences.steps_needed(self._lab, trial, row),
-            ]
-        code = (
-            spelling.repeat(trial, self._lab.session.planner.outline),
-            sentences.torch_line(trial),
+    def _examine(self) -> None:
+        inquiry = self._inquiry
+        if not self._diagnosis.not_the_rate:
+            self._given = self._better_rate() or self._given
+        self._findings = self._with_causes(self._findings)
+        like = self._given.trial if self._given else self._like
+        self._cure = options.leading_cure(
+            self._lab, self._findings, self._given, like, self._seeds, inquiry.searching
         )
-        return answer | {
-            "code": list(filter(None, code)),
-            "fit": sentences.fit(trial, row),
-            "recommended": trial.setup.columns | {"lr": trial.lr, "iterations": trial.iterations},
-        }
+        if lead := self._cure or self._given:
+            self._outlook = list(sentences.outlook(self._lab, lead))
+        group = self._given and self._given.group
+        if inquiry.searching and self._given and group and not like.setup.problem.convex:
+            from gdbench.advice.diagnosis import sharpness_charts
 
-    def _findings(self, choice: _Choice) -> list[Finding]:
+            above = group.rates.first_unstable
+            failing = [] if above is None else inquiry.results(group, above)
+            first = next((trial for trial, row in failing if not row["stable"]), None)
+            self._charts += sharpness_charts(self._lab, self._given.trial, first)
+
+    def _better_rate(self) -> Option | None:
+        """For a plain sweep of a built-in model that has no rate to offer but the user's own."""
+        groups, own = self._subject.groups, self._subject.own
+        only_own = (
+            len(own)
+            == sum(len(group.rates.lr) for group in groups if group.is_longest)
+            == len(groups[0].rates.lr)
+        )
+        is_wanted = not self._inquiry.searching and (only_own or not self._given)
+        if not is_wanted or self._like.setup.problem.is_users_code:
+            return None
+        if (tuned := self._lab.tune(self._like)) is None:
+            return None
+        whole = self._like.setup.trial(tuned.trial.lr, self._like.iterations)
+        found = options.proven(self._lab, whole, self._seeds, {}, confirm=False)
+        if not found or not options.is_better(found, self._given, 1.5):
+            return None
+        if any(sentences.is_contradicted(found.trial, group) for group in groups[:1]):
+            return None
+        return dataclasses.replace(found, label=options.label_of(groups[0], groups))
+
+    def _with_causes(self, diagnosed: list[Finding]) -> list[Finding]:
         """The data is examined through the user's own setting, or one that feels its curvature."""
-        own = [self._result(place) for _, place in self._own]
-        noticed = [*own, *([choice.result] if choice.result else [])]
-        every = [self._result(place) for group in self._groups for place in group.rows]
-        with_limit = [(trial, row) for trial, row in every if trial.setup.limit.kind]
-        focus, _ = (own or with_limit or noticed or every)[0]
-        return [*data_causes(self._lab, focus), *run_causes(self._lab, noticed + every, noticed)]
+        inquiry, given = self._inquiry, self._given
+        own = [inquiry.results(*place)[0] for place in self._subject.own]
+        noticed = [*own, *([(given.trial, given.rows[0])] if given else [])]
+        every = [inquiry.result(row) for group in self._subject.groups for row in group.rows]
+        longest = [result for result in every if result[0].iterations == self._like.iterations]
+        with_limit = [(trial, row) for trial, row in longest if trial.setup.limit.kind]
+        focus, _ = (own or with_limit or noticed or longest)[0]
+        found = [*data_causes(self._lab, focus), *run_causes(self._lab, noticed + every, noticed)]
+        mechanisms = [f for f in diagnosed if f.kind not in ("unlucky_start", "rate")]
+        return [*mechanisms, *found, *(f for f in diagnosed if f not in mechanisms)]
 
-    def _beside_the_sweep(self, best: Group | None) -> _Choice | None:
-        """A better rate, for a sweep that has none to recommend or tried only the user's own."""
-        only_own = len(self._groups) == 1 and len(self._own) == len(self._groups[0].rates.lr)
-        if not isinstance(self._first.setup.problem, Supervised) or (best and not only_own):
-            return None
-        tuned = self._lab.tune(self._first)
-        if not tuned or not tuned.beats(best.rates.pace(best.recommended or 0) if best else None):
-            return None
-        trial = tuned.trial.setup.trial(tuned.trial.lr, self._first.iterations)
-        row = self._lab.run(trial)
-        sentence = (
-            f"Use {self._label(self._groups[0])} at lr={words.number(trial.lr)} instead: "
-            f"in a run beside this sweep it {result(row)}."
-        )
-        return _Choice([sentence], (trial, row)) if row["stable"] else None
+    def _opening(self) -> Iterator[str]:
+        inquiry, subject, lead = self._inquiry, self._subject, self._cure or self._given
+        if self._diagnosis.not_the_rate:
+            yield self._diagnosis.not_the_rate
+        elif not lead:
+            yield from sentences.why_no_rate(inquiry, subject)
+        if lead:
+            yield sentences.headline(lead)
+            yield " ".join(sentences.evidence(lead, inquiry.searching))
+        if not self._diagnosis.not_the_rate:
+            for group, index in subject.own:
+                rows = [row for _, row in inquiry.results(group, index)]
+                if not lead or rows[0]["trial_id"] != lead.rows[0]["trial_id"]:
+                    label = options.label_of(group, subject.groups)
+                    yield sentences.own_rate(label, group, index, rows)
 
-    def _in_the_sweep(self, best: Group | None) -> _Choice:
-        if best is None or best.recommended is None:
-            any_stable = any(group.rates.stable.any() for group in self._groups)
-            lack = (
-                "No stable rate has a stable one above it" if any_stable else "No rate was stable"
-            )
-            return _Choice([f"{lack}, so none is recommended. `gdbench advise` searches for one."])
-        trial, row = self._result(best.rates.row[best.recommended])
-        seeds = len(self._summary.seeds_of(best, best.recommended))
-        setting = f"{self._label(best)} at lr={words.number(trial.lr)}"
-        how = result(row) + (f", and is stable on all {seeds} seeds" if seeds > 1 else "")
-        advice = f"Use {setting}: it {how}."
-        if row["outcome"] != Outcome.CONVERGED:
-            outcomes = {self._rows[place]["outcome"] for g in self._groups for place in g.rows}
-            nothing = "Nothing with a safe margin" if Outcome.CONVERGED in outcomes else "Nothing"
-            advice = (
-                f"{nothing} converges to tol={trial.setup.tol:g}. "
-                f"Use {setting}, which comes closest: it {how}."
-            )
-        return _Choice([advice, sentences.margin(trial, row, best)], (trial, row))
+    def _details(self) -> Iterator[str]:
+        given, inquiry = self._given, self._inquiry
+        if self._cure and given:
+            yield sentences.second_best(given, self._cure)
+        elif self._cure and not self._diagnosis.not_the_rate:
+            yield "Without that change, no rate is recommended."
+        if given and given.group:
+            yield " ".join(sentences.ranges(given, inquiry.session.rows))
+            yield from sentences.ties(self._ranked)
+        yield from self._outlook
+        if inquiry.is_cut_short:
+            yield "The time budget ran out, so this is the best answer so far."

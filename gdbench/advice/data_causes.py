@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbench import words
-from gdbench.advice.lab import Attempt, Finding, Lab, result
+from gdbench.advice.lab import Attempt, Lab
 from gdbench.kernels.layout import Array
-from gdbench.plan.request import Settings
+from gdbench.optimizers import catalog
 from gdbench.problems.builtin.curvature import spectrum
 from gdbench.problems.builtin.design import Design
 from gdbench.problems.builtin.supervised import Supervised
 from gdbench.results.columns import Outcome
+from gdbench.results.finding import Cure, Finding
+from gdbench.results.record import Changes
 from gdbench.trials import Trial
 from gdbench.words import number
 
@@ -31,15 +33,17 @@ class Column(NamedTuple):
         return float(np.hypot(self.mean, self.spread))
 
 
-def _gain(after: Attempt, before: Attempt | None) -> str:
-    name = after.trial.setup.columns["optimizer"]
-    text = f"{name} at lr={number(after.trial.lr)} {result(after.row)}"
-    return f"{text}; without, it {result(before.row)}" if before else text
+def _cure(changes: Changes, attempt: Attempt) -> tuple[Cure]:
+    """The attempt's rate suits its optimizer alone, so that is named too where it has a name."""
+    name = attempt.row["optimizer"]
+    named: Changes = {"optimizer": name} if name in catalog.built_in_names() else {}
+    return (Cure(changes | named, attempt.row),)
 
 
 def data_causes(lab: Lab, trial: Trial) -> Iterator[Finding]:
-    problem = trial.setup.problem
-    if not isinstance(problem, Supervised) or not 0 < problem.design.features <= _MOST_FEATURES:
+    """The findings in a built-in model's table, as this trial's settings feel them."""
+    problem = trial.setup.problem.table_form
+    if not problem or not 0 < problem.design.features <= _MOST_FEATURES:
         return
     design = problem.design
     means, spreads = Design.moments(design.x[:, : design.features])
@@ -77,17 +81,14 @@ def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
     others = dataclasses.replace(
         dataset, x=np.delete(dataset.x, index, 0), y=np.delete(dataset.y, index), lines=None
     )
+    cures: tuple[Cure, ...] = ()
     if len(np.unique(others.y)) > 1:
         without = lab.tune(lab.vary(trial, {"dataset.name": "file", "dataset.path": others}))
         if without:
             gain = problem.sharpness / without.trial.setup.problem.sharpness
-            name = trial.setup.columns["optimizer"]
-            text += (
-                f" Without it the loss bends {number(gain, 2)} times less, and {name} at "
-                f"lr={number(without.trial.lr)} {result(without.row)}. Check it; if it is right, "
-                "keep it."
-            )
-    yield Finding("far_row", text)
+            text += f" It makes the loss bend {number(gain, 2)} times as much."
+            cures = (Cure({}, without.row, described="without it"),)
+    yield Finding("far_row", f"{text} Check it; if it is right, keep it.", cures=cures)
 
 
 def _scale_and_offset(
@@ -117,9 +118,9 @@ def _scale_and_offset(
         yield from (Finding(kind, text) for kind, text in causes.items())
         return
     before, after = lab.tune(trial), lab.tune(lab.vary(trial, {"scale": "standard"}))
-    if after and after.beats(before.pace if before else None):
-        remedy = f"Standardize: with scale=standard, {_gain(after, before)}."
-        yield Finding(next(iter(causes)), " ".join([*causes.values(), remedy]))
+    if after and after.beats(before):
+        cures = _cure({"scale": "standard"}, after)
+        yield Finding(next(iter(causes)), " ".join(causes.values()), cures=cures)
 
 
 def _collinear(
@@ -140,18 +141,17 @@ def _collinear(
     pair = f" (correlation {np.corrcoef(sample[:, order].T)[0, 1]:.4g})" if len(order) == 2 else ""
     text = (
         f"Collinear columns: {words.some(names, 4)} nearly determine each other{pair}. "
-        "Standardizing does not help with that: it leaves a condition number of "
-        f"{number(condition, 2)}."
+        "Standardizing does not help with that: the loss still bends "
+        f"{number(condition, 2)} times as much in one direction as in another."
     )
-    scaled = {"scale": "standard"} if design.intercept else {}
-    plain, faster = (
-        lab.tune(lab.vary(trial, {"optimizer": name, **scaled})) for name in ("gd", "momentum")
-    )
-    if faster and faster.beats(plain.pace if plain else None):
-        on = "on standardized columns, " * bool(scaled)
-        text += f" Momentum does: {on}optimizer={_gain(faster, None)}"
-        text += f", where gd {result(plain.row)}." if plain else "."
-    yield Finding("collinear", text)
+    scaled: Changes = {"scale": "standard"} if design.intercept else {}
+    plain = lab.tune(lab.vary(trial, {"optimizer": "gd", **scaled}))
+    remedies: list[Changes] = [{"optimizer": "momentum", **scaled}]
+    if design.intercept and not problem.l2:  # A penalty would act on other weights.
+        remedies.insert(0, {"optimizer": "gd", "scale": "orthogonal"})
+    tried = ((changes, lab.tune(lab.vary(trial, dict(changes)))) for changes in remedies)
+    cures = tuple(Cure(changes, a.row) for changes, a in tried if a and a.beats(plain))
+    yield Finding("collinear", text, cures=cures)
 
 
 def _target_offset(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
@@ -159,16 +159,14 @@ def _target_offset(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Find
     applies = problem.model.least_squares and problem.design.intercept and setup.init == "zeros"
     if not applies or problem.size > 12 or not 0 < 30 * problem.y.std() < abs(mean):
         return
-    changed = lab.vary(trial, {"init": (0.0,) * (problem.size - 1) + (mean,)})
-    before, after = lab.tune(trial), lab.tune(changed)
-    if after and after.beats(before.pace if before else None):
-        yield Finding(
-            "offset",
+    start = [0.0] * (problem.size - 1) + [mean]
+    before, after = lab.tune(trial), lab.tune(lab.vary(trial, {"init": tuple(start)}))
+    if after and after.beats(before):
+        text = (
             f"Offset: the target lies around {number(mean)} but varies by only "
-            f"{number(problem.y.std(), 2)}, so the intercept has far to go. Start it there: with "
-            f"init={changed.setup.columns['init']}, "
-            f"{_gain(after, before)}.",
+            f"{number(problem.y.std(), 2)}, so the intercept has far to go. Start it there."
         )
+        yield Finding("offset", text, cures=_cure({"init": start}, after))
 
 
 def _separable(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
@@ -182,11 +180,11 @@ def _separable(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]
         "divergence."
     )
     l2 = float(f"{0.01 * problem.rows * problem.factor_for(problem.rows):.2g}")
-    penalty: Settings = {"l2": l2}
+    penalty: Changes = {"l2": l2}
+    cures: tuple[Cure, ...] = ()
     for changes in (penalty, penalty | {"scale": "standard"}):
-        after = lab.tune(lab.vary(trial, changes))
+        after = lab.tune(lab.vary(trial, dict(changes)))
         if after and after.row["outcome"] == Outcome.CONVERGED:
-            settings = " ".join(words.setting(*item) for item in changes.items())
-            text += f" A penalty gives one: with {settings}, {_gain(after, None)}."
+            text, cures = f"{text} A penalty gives one.", _cure(changes, after)
             break
-    yield Finding("separable", text)
+    yield Finding("separable", text, cures=cures)

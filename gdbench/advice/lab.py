@@ -1,31 +1,23 @@
-"""Small experiments that advice rests on."""
+"""Runs what searches propose, and the small experiments that advice rests on."""
 
 import math
-from decimal import ROUND_FLOOR, Context
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gdbench import words
 from gdbench.engines.blocks import step_work
-from gdbench.plan import planner
+from gdbench.engines.choice import engine_for
 from gdbench.plan.request import Settings
-from gdbench.report.summary import Summary
-from gdbench.results import table
-from gdbench.results.columns import LimitKind, Outcome, Row
-from gdbench.search.rates import MARGIN, Pace
+from gdbench.results.columns import Row
+from gdbench.search.policy import Standing
+from gdbench.search.search import Effort, Probe, Rounds, Search
 from gdbench.session.live import Session
 from gdbench.trials import Setup, Trial
 
-_SHARES_OF_LIMIT = (MARGIN, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
-# In multiply-adds on packs: about a fiftieth of a second, and about a second.
+# In a block's units of work: about a fiftieth of a second, and about a second.
 QUICK_WORK, _TUNING_WORK = 5e7, 2e9
 _SHORTEST_TRY, _LONG_TRY = 20, 10_000
 
 Result = tuple[Trial, Row]
-
-
-class Finding(NamedTuple):
-    kind: str
-    text: str
 
 
 class Attempt(NamedTuple):
@@ -33,69 +25,111 @@ class Attempt(NamedTuple):
 
     trial: Trial
     row: Row
-    pace: Pace
 
-    def beats(self, other: Pace | None) -> bool:
-        """By enough to be worth a change."""
-        if other is None or math.isnan(other.level) > math.isnan(self.pace.level):
-            return True
-        if self.row["outcome"] == Outcome.CONVERGED:
-            return self.pace.level < other.level or self.pace.steps < 0.7 * other.steps
-        return self.pace.gap < 0.5 * other.gap
+    def beats(self, other: "Attempt | None") -> bool:
+        """Whether it is better by enough to be worth a change."""
+        return Standing.of([self.row]).beats(other and Standing.of([other.row]), 1.5)
 
 
-def round_down(value: float, digits: int = 2) -> float:
-    return float(Context(digits, ROUND_FLOOR).create_decimal(repr(float(value))))
+class Study(NamedTuple):
+    """A search, with one of the setups that it is about. The others differ in their seed."""
 
-
-def result(row: Row) -> str:
-    """How a trial ended, as a predicate."""
-    steps = words.count(row["iterations"], "step")
-    if not row["stable"]:
-        return f"is unstable ({row['outcome']})"
-    if row["outcome"] == Outcome.CONVERGED:
-        return f"converges in {words.count(row['steps_to_tol'], 'step')}"
-    if math.isnan(row["gap"]):
-        return f"ends at a loss of {words.number(row['final_loss'])} after {steps}"
-    return f"ends at a gap of {words.number(row['gap'], 2)} after {steps}"
+    setup: Setup
+    search: Search
 
 
 class Lab:
+    """All trials here stay out of the sweep's table, but for those that a study keeps."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
+        self._trials: dict[str, Trial] = {}
+        self._seeded: dict[tuple[Setup, int], Setup] = {}
 
     def vary(self, trial: Trial, changes: Settings) -> Trial:
         """The same rate and budget under other settings."""
-        return self.session.planner.variation(trial.setup, changes).trial(
-            trial.lr, trial.iterations
-        )
+        setup = self.session.planner.variation(trial.setup, changes)
+        return setup.trial(trial.lr, trial.iterations)
+
+    def seeded(self, setup: Setup, seed: int) -> Setup:
+        """The setup under another seed; the same one if nothing in it is random."""
+        if (setup, seed) not in self._seeded:
+            self._seeded[setup, seed] = self.session.planner.variation(setup, {"seed": seed})
+        return self._seeded[setup, seed]
 
     def run(self, trial: Trial) -> Row:
-        """A trial's results. It stays out of the sweep's table and the store."""
-        return self.session.probe([trial])[0]
+        """A trial's results."""
+        return self.run_all([trial])[0]
 
-    def run_all(self, trials: list[Trial]) -> list[Row]:
-        """The same for several, which engines may advance together."""
+    def run_all(self, trials: Sequence[Trial]) -> list[Row]:
+        """The results of several trials, which engines may advance together."""
+        self._trials.update((trial.id, trial) for trial in trials)
         return self.session.probe(trials)
 
-    def tune(self, trial: Trial) -> Attempt | None:
-        """The trial's setup over a grid of rates, for fewer steps if they are costly.
+    def trial_of(self, row: Row) -> Trial:
+        """The trial that gave a row, here or in the sweep."""
+        wanted = row["trial_id"]
+        return self._trials.get(wanted) or next(t for t in self.session.trials if t.id == wanted)
 
-        None if no rate can be recommended.
+    def study(
+        self, trial: Trial, seeds: Sequence[int], grid: Sequence[float] | None = None
+    ) -> Study:
+        """A new search on a trial's setup and budget, over `lr=auto` unless a grid is given."""
+        setup = trial.setup
+        if not engine_for(setup).is_compiled:
+            effort = Effort(width=2, thrifty=True)
+        elif step_work(trial) * trial.iterations < 4 * QUICK_WORK:
+            effort = Effort(width=16, thrifty=False)
+        else:
+            effort = Effort(width=8, thrifty=True)
+        rates = grid or setup.auto_rates
+        return Study(setup, Search(rates, seeds, trial.iterations, setup.limit, effort))
+
+    def fresh_seeds(self, study: Study) -> list[int]:
+        """Seeds that had no part in choosing a rate; the study's own if nothing is random."""
+        seeds, unused = study.search.seeds, max(study.search.seeds) + 1
+        if self.seeded(study.setup, unused) is self.seeded(study.setup, seeds[0]):
+            return [seeds[0]]
+        return list(range(unused, unused + (2 if study.search.effort.thrifty else 3)))
+
+    def drive(self, stages: Iterable[tuple[Study, Rounds]], keep: bool) -> None:
+        """Run searches to the end of a stage, sharing their rounds.
+
+        If `keep`, the trials that they keep join the sweep.
         """
-        budget = min(trial.iterations, max(_SHORTEST_TRY, int(_TUNING_WORK / step_work(trial))))
-        budget = min(budget, max(_LONG_TRY, int(QUICK_WORK / step_work(trial))))
-        trials = [trial.setup.trial(lr, budget) for lr in _rates(trial.setup)]
-        rows = self.session.probe(trials)
-        (group,) = Summary(table.from_rows(rows), {}).groups
-        if group.recommended is None:
+        asking = [(study, rounds, next(rounds, None)) for study, rounds in stages]
+        while asking := [(study, rounds, probes) for study, rounds, probes in asking if probes]:
+            wanted = [
+                (self.seeded(study.setup, probe.seed).trial(probe.lr, probe.budget), probe.kept)
+                for study, _, probes in asking
+                for probe in probes or ()
+            ]
+            kept = [trial for trial, is_kept in wanted if is_kept]
+            if keep:
+                self.session.include(kept)
+            else:
+                self.run_all(kept)
+            rows = iter(self.session.probe([trial for trial, _ in wanted], impatient=True))
+            asking = [
+                (study, rounds, _send(rounds, [next(rows) for _ in probes or ()]))
+                for study, rounds, probes in asking
+            ]
+
+    def tune(self, trial: Trial) -> Attempt | None:
+        """The trial's setup at a good rate, for fewer steps if they are costly; None if none is."""
+        work = step_work(trial)
+        budget = min(trial.iterations, max(_SHORTEST_TRY, math.floor(_TUNING_WORK / work)))
+        budget = min(budget, max(_LONG_TRY, math.floor(QUICK_WORK / work)))
+        study = self.study(trial.setup.trial(trial.lr, budget), [trial.setup.seed])
+        self.drive([(study, study.search.glance())], keep=False)
+        if (rate := study.search.recommended) is None:
             return None
-        chosen = group.rates.row[group.recommended]
-        return Attempt(trials[chosen], rows[chosen], group.rates.pace(group.recommended))
+        return Attempt(trial.setup.trial(rate, budget), study.search.rows[rate, trial.setup.seed])
 
 
-def _rates(setup: Setup) -> list[float]:
-    if setup.limit.kind == LimitKind.EXACT:
-        return [round_down(share * setup.limit.rate) for share in _SHARES_OF_LIMIT]
-    rates = planner.rates(setup)
-    return rates[:: math.ceil(len(rates) / 16)]
+def _send(rounds: Rounds, rows: list[Row]) -> list[Probe] | None:
+    """The next round's trials; None at the stage's end."""
+    try:
+        return rounds.send(rows)
+    except StopIteration:
+        return None

@@ -17,33 +17,52 @@ if TYPE_CHECKING:
 _MOST_LISTED = 60
 
 
-def show_report(digest: "Digest", out: Path) -> None:
+def _show_answer(digest: "Digest") -> None:
     from gdbench.report import terminal
 
-    print(terminal.render(digest))
-    print(
-        words.printable(
-            f"\nReport: {out / 'report.html'}\nTables: {out / 'results.csv'}, summary.csv"
-        )
-    )
+    print(terminal.render(digest), flush=True)
+
+
+def _show_files(_: "Digest", out: Path) -> None:
+    print(words.printable(f"\nReport: {out / 'report.html'}"))
+    print(words.printable(f"Tables: {out / 'results.csv'}, summary.csv"))
+
+
+def show_report(digest: "Digest", out: Path) -> None:
+    """Print a sweep's answer, and where its files are."""
+    _show_answer(digest)
+    _show_files(digest, out)
 
 
 def run(request: Request, searching: bool) -> int:
-    plan = advice_outline(request) if searching else outline(request)
+    """Run a sweep or `advise`, and return the exit status."""
+    planned = advice_outline(request) if searching else outline(request)
     from gdbench import api
+    from gdbench.tracking import ui
 
-    digest = api.run(plan, searching, show_report)
+    folders: list[Path] = []
+
+    def saved(digest: "Digest", out: Path) -> None:
+        folders.append(out)
+        _show_files(digest, out)
+
+    digest = api.run(planned, searching, _show_answer, saved)
     record = digest.record
     print(
-        words.printable(
-            f"MLflow: sweep {record['name']} in {record['store']} (open it with gdbench ui)"
-        )
+        words.printable(f"MLflow: {record['store']}; open it with {ui.command(record, *folders)}")
     )
-    return int((digest.table["outcome"] == Outcome.ERROR.value).any())
+    # A crash at a rate that only the search asked for marks an edge, and is no failure.
+    crashed = digest.table["outcome"] == Outcome.ERROR.value
+    if searching:
+        given = {rate for grid in planned.grids for rate in grid.axes["lr"]}
+        crashed &= digest.table["lr"].isin(given) | crashed.all()
+    return int(crashed.any())
 
 
 def plan(request: Request) -> int:
+    """List the trials, count those that are recorded, and say how long the others may take."""
     planned = outline(request)
+    from gdbench.engines.blocks import expected_seconds
     from gdbench.plan.planner import Planner
 
     trials = Planner(planned).trials()
@@ -58,12 +77,17 @@ def plan(request: Request) -> int:
     except StoreError as error:
         print(f"{words.count(len(trials), 'trial')}. How many are recorded is not known.")
         raise error
-    to_run = len(trials) if planned.options["rerun"] else len(trials) - recorded
-    print(f"{words.count(len(trials), 'trial')}: {recorded:,} recorded already, {to_run:,} to run.")
+    to_run = [trial for trial in trials if planned.options["rerun"] or trial.id not in recorded]
+    known = sum(trial.id in recorded for trial in trials)
+    print(
+        f"{words.count(len(trials), 'trial')}: {known:,} recorded already, {len(to_run):,} to run."
+    )
+    if to_run:
+        print(f"Running them takes very roughly {words.duration(expected_seconds(to_run))}.")
     return 0
 
 
-def _recorded(planned: Outline, trials: "list[Trial]") -> int:
+def _recorded(planned: Outline, trials: "list[Trial]") -> set[str]:
     from gdbench.tracking.address import Address
     from gdbench.tracking.connect import Connection
 
@@ -71,7 +95,7 @@ def _recorded(planned: Outline, trials: "list[Trial]") -> int:
     problems = {trial.id: trial.setup.problem.digest for trial in trials}
     with Connection(address) as connection:
         found = connection.call(lambda store: store.recorded(problems))
-    return sum(trial.id in found for trial in trials)
+    return set(found)
 
 
 def _listing(trials: "list[Trial]") -> str:

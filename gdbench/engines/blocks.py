@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable
 
+from gdbench import machine
 from gdbench.engines.choice import engine_for
 from gdbench.engines.engine import Block, Cohort, Engine, Trajectory
 from gdbench.trials import Setup, Trial
+
+_SECONDS_A_UNIT, _SECONDS_A_STEP = 5e-10, 1e-7
 
 
 def _trajectories(trials: Iterable[Trial]) -> list[tuple[Setup, Trajectory]]:
@@ -41,3 +44,13 @@ def step_work(trial: Trial) -> float:
     """An estimate of one step of this trial among others, in a block's units."""
     cohort = Cohort([{trial.iterations: trial}], asked=100)
     return engine_for(trial.setup).blocks([cohort], 1)[0].step_work
+
+
+def expected_seconds(trials: Iterable[Trial]) -> float:
+    """A rough estimate of the time that running these trials takes, if none ends early."""
+    blocks = make_blocks(trials, machine.cores())
+    seconds = [
+        block.work * _SECONDS_A_UNIT + block.budgets[-1] * _SECONDS_A_STEP for block in blocks
+    ]
+    shared = [own for own, block in zip(seconds, blocks, strict=True) if block.engine.is_compiled]
+    return sum(seconds) - sum(shared) + max([sum(shared) / machine.cores(), *shared])

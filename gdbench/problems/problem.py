@@ -97,6 +97,11 @@ class Problem(abc.ABC):
         return math.nan
 
     @functools.cached_property
+    def untrained_loss(self) -> float:
+        """The loss at weights of 0, for a problem that has no constant prediction; else NaN."""
+        return math.nan
+
+    @functools.cached_property
     def sharpness(self) -> float:
         """The Hessian's largest eigenvalue, or an estimate of it at the start; NaN if unknown."""
         return math.nan

@@ -10,13 +10,31 @@ import pandas as pd
 
 from gdbench import words
 from gdbench.report.summary import Summary
-from gdbench.results.columns import Outcome, Row
+from gdbench.results.columns import LimitKind, Outcome
+from gdbench.results.record import SweepRecord
+from gdbench.search.groups import Group
 from gdbench.words import cell, number
 
-# A sweep's own facts, as sweep.json holds them.
-Record = Mapping[str, Any]
-_KINDS = {"exact": "", "mean_square": " (mean square)", "safe_bound": " (safe bound)"}
-_BREAKS = [Outcome.NON_FINITE, Outcome.DIVERGING, Outcome.RELAPSED, Outcome.ERROR]
+_KINDS = {
+    LimitKind.EXACT: "",
+    LimitKind.MEAN_SQUARE: " (mean square)",
+    LimitKind.SAFE_BOUND: " (safe bound)",
+}
+_TIMINGS = {
+    "shared": "timing=shared: a trial's time is its share of the block that it ran in",
+    "solo": "timing=solo: each trial ran alone on the uncompressed data",
+    "logged": "The time from each run's start to its end, as it was logged",
+}
+# The columns of the terminal's table.
+_COMPACT = (
+    "use",
+    "result",
+    "held-out loss",
+    "accuracy",
+    "stable rates",
+    "first unstable",
+    "predicted",
+)
 
 
 class Grid(NamedTuple):
@@ -33,44 +51,52 @@ def _grid(rows: list[dict[str, str]], total: int) -> Grid:
     return Grid(header, [[row[key] for key in header] for row in rows], total - len(rows))
 
 
+def _whole(value: float) -> str:
+    return f"{value:,.0f}" if math.isfinite(value) else ""
+
+
 class Digest:
-    def __init__(self, summary: Summary, record: Record) -> None:
+    """A finished sweep: its table in groups, its record, and the text tables made of them."""
+
+    def __init__(self, summary: Summary, record: SweepRecord) -> None:
         self.summary, self.table, self.record = summary, summary.table, record
 
     @functools.cached_property
     def frame(self) -> pd.DataFrame:
+        """The rows of summary.csv."""
         return self.summary.frame()
 
     @functools.cached_property
     def headline(self) -> str:
+        """How many trials there are, and how they ended."""
         counts = self.table["outcome"].value_counts()
         outcomes = ", ".join(f"{counts[o.value]:,} {o}" for o in Outcome if o.value in counts)
         reused = int(self.table["reused"].sum())
         note = f" ({reused:,} reused from earlier sweeps)" if reused else ""
-        return f"{words.count(len(self.table), 'trial')}{note}: {outcomes}."
+        unstable = int((~self.table["stable"]).sum())
+        total = words.count(len(self.table), "trial")
+        return f"{total}{note}: {outcomes}; {unstable:,} unstable in all."
 
     @functools.cached_property
     def solo_machines(self) -> int:
+        """How many machines the trials with `timing=solo` were timed on."""
         return int(self.table.loc[self.table["timing"] == "solo", "machine"].nunique())
 
     @functools.cached_property
     def timing(self) -> str:
-        meanings = {
-            "shared": "timing=shared: a trial's time is its share of the block that it ran in",
-            "solo": "timing=solo: each trial ran alone on the uncompressed data",
-        }
-        return "; ".join(meanings[kind] for kind in self.table["timing"].unique()) + "."
+        """What the trials' times mean."""
+        return "; ".join(_TIMINGS[kind] for kind in self.table["timing"].unique()) + "."
 
     @functools.cached_property
     def warnings(self) -> list[str]:
+        """What a reader should know before trusting the tables."""
         found, frame = [], self.frame
-        several = frame["lr_min"] < frame["lr_max"]
-        several &= (frame["fastest_steps"] != 0) & frame["edge_lr"].isna()
-        for end, remedy in (
-            ("lr_max", "try larger ones"),
-            ("lr_min", "try rates on both sides of it"),
-        ):
-            at_end = frame[several & (frame["fastest_lr"] == frame[end])]
+        several = (frame["lr_min"] < frame["lr_max"]) & (frame["fastest_steps"] != 0)
+        for end, remedy in (("lr_max", "try larger ones"), ("lr_min", "try smaller ones too")):
+            best = frame["recommended_lr"].fillna(
+                frame["fastest_lr"].where(frame["good_lr_min"] > 0)
+            )
+            at_end = frame[several & (best == frame[end])]
             if len(at_end):
                 names = (at_end["optimizer"] + " on " + at_end["dataset"]).unique().tolist()
                 found.append(
@@ -88,86 +114,93 @@ class Digest:
             )
         return found
 
-    @functools.cached_property
-    def _has_batches(self) -> bool:
-        return bool((self.frame["fastest_epochs"] < self.frame["fastest_steps"]).any())
-
     def stability(self, most: int, compact: bool = False) -> Grid:
-        rows: list[Any] = self.frame.head(most).to_dict("records")
-        return _grid([self._stability_row(row, compact) for row in rows], len(self.frame))
+        """Each group's rates. `compact` keeps the columns that fit a terminal."""
+        figures: list[Any] = self.frame.head(most).to_dict("records")
+        rows = [
+            self._stability_row(*pair) for pair in zip(self.summary.groups, figures, strict=False)
+        ]
+        if compact:
+            swept = [key.removeprefix("optimizer.") for key in self.summary.axes]
+            timed = ["passes", "seconds"] if (self.frame["timing"] == "solo").any() else []
+            kept = [*swept, *_COMPACT, *timed]
+            rows = [{key: row[key] for key in kept} for row in rows]
+            for row in rows:
+                first, *others = row["stable rates"].split("; ")
+                row["stable rates"] = f"{first}; {len(others)} more" if others else first
+        return _grid(rows, len(self.frame))
 
-    def _stability_row(self, row: Row, compact: bool) -> dict[str, str]:
-        limit = number(row["lr_limit"]) + _KINDS.get(row["lr_limit_kind"], "")
+    def _stability_row(self, group: Group, row: Mapping[str, Any]) -> dict[str, str]:
+        digits, (limit, kind) = group.rates.digits, group.rates.limit
+        predicted = number(limit, digits) + _KINDS[kind] if kind else ""
         if math.isfinite(row["lr_guide"]):
-            limit = f"{number(row['lr_guide'])} (guide)"
-        intervals = row["stable_rates"].split("; ")
-        if compact and len(intervals) > 1:
-            intervals[1:] = [f"{len(intervals) - 1} more"]
-        edge, highest = row["edge_lr"], row["edge_lr_max"]
-        steps, seeds = row["fastest_steps"], row["seeds"]
-        pace = f"{steps:,.0f} steps to {number(row['fastest_level'])}"
-        if math.isnan(steps):
-            has_gap = math.isfinite(row["gap_max"])
-            pace = (
-                f"gap {number(row['gap_max'], 2)}"
-                if has_gap
-                else f"loss {number(row['best_loss'])}"
-            )
-        solo = row["timing"] == "solo"
-        mark = "*" * (solo and self.solo_machines > 1 and math.isfinite(steps))
-        spread = seeds > 1 and math.isfinite(row["fastest_lr"])
+            predicted = f"{number(row['lr_guide'])} (guide)"
+        steps, has_seeds = row["fastest_steps"], row["seeds"] > 1 and row["fastest_lr"] > 0
+        pace = f"{steps:,.0f} steps to gap {number(row['fastest_level'])}"
+        fastest = f"{number(row['fastest_lr'], digits)}: {pace}"
+        is_apart = row["timing"] == "solo" and self.solo_machines > 1 and math.isfinite(steps)
+        accuracy, needed = row["validation_accuracy"], row["recommended_steps"]
+        loss = number(row["recommended_loss"], 4)
         return {
             **{key.removeprefix("optimizer."): cell(row[key]) for key in self.summary.axes},
-            "stable rates": "; ".join(intervals) or "none",
-            "first unstable": number(row["smallest_unstable_lr"]),
-            "predicted": limit,
-            "edge": words.span(edge, highest) if highest > edge else number(edge),
-            "fastest": f"{number(row['fastest_lr'])}: {pace}"
-            if math.isfinite(row["fastest_lr"])
-            else "",
-            "passes": number(row["fastest_epochs"]) * self._has_batches,
-            "seconds": (number(row["fastest_time_s"], 2) + mark) * (solo or not compact),
-            "use": number(row["recommended_lr"]),
-            "seeds converged": f"{row['converged_share']:.0%} of {seeds}" * spread,
-            "gap over seeds": words.span(row["gap_min"], row["gap_max"]) * (spread and not compact),
+            "use": number(row["recommended_lr"], digits),
+            "result": f"converges in {needed:,.0f}"
+            if math.isfinite(needed)
+            else loss and f"loss {loss}",
             "held-out loss": number(row["validation_loss"]),
-            "accuracy": f"{row['validation_accuracy']:.1%}"
-            * math.isfinite(row["validation_accuracy"]),
+            "accuracy": f"{accuracy:.1%}" if math.isfinite(accuracy) else "",
+            "good rates": words.span(row["good_lr_min"], row["good_lr_max"], digits),
+            "stable rates": row["stable_rates"] or "none",
+            "first unstable": number(row["smallest_unstable_lr"], digits),
+            "predicted": predicted,
+            "edge": words.span(row["edge_lr"], np.fmax(row["edge_lr"], row["edge_lr_max"]), digits),
+            "fastest": fastest if math.isfinite(steps) else "",
+            "passes": number(row["fastest_epochs"]) if row["fastest_epochs"] < steps else "",
+            "gradients": _whole(row["fastest_evaluations"])
+            if row["fastest_evaluations"] > steps + 1
+            else "",
+            "seconds": number(row["fastest_time_s"], 2) + ("*" if is_apart else ""),
+            "seeds converged": f"{row['converged_share']:.0%} of {row['seeds']}"
+            if has_seeds
+            else "",
+            "gap over seeds": words.span(row["gap_min"], row["gap_max"]) if has_seeds else "",
         }
 
     @functools.cached_property
     def event_rows(self) -> np.ndarray[Any, Any]:
-        """The trials that broke: each group's lowest rate first, then its second, and so on."""
-        broken = self.table[self.table["outcome"].isin(_BREAKS)]
+        """The unstable trials: each group's lowest rate first, then its second, and so on."""
+        broken = self.table[~self.table["stable"]]
         groups = self.summary.group_of[broken.index]
         rank = broken["lr"].groupby(groups).rank(method="first")
         return np.asarray(broken.index)[np.lexsort((groups, rank))]
 
     def events(self, most: int) -> Grid:
+        """What happened to each unstable trial."""
         keys = [*self.summary.axes, *(["seed"] if self.table["seed"].nunique() > 1 else [])]
         steps = {
-            "non_finite_step": "overflows at",
+            "non_finite_step": "not finite at",
             "nan_step": "NaN at",
             "relapse_step": "relapses at",
         }
-        rows: list[Any] = self.table.iloc[self.event_rows[:most]].to_dict("records")
+        places = self.event_rows[:most]
+        rows: list[Any] = self.table.iloc[places].to_dict("records")
+        groups = [self.summary.groups[index] for index in self.summary.group_of[places]]
         listed = [
             {
                 **{key: cell(row[key]) for key in keys},
-                "lr": number(row["lr"]),
+                "lr": number(row["lr"], group.rates.digits),
                 "× limit": number(row["lr"] / row["lr_limit"]),
                 "outcome": row["outcome"],
-                **{
-                    name: f"{row[key]:,.0f}" * math.isfinite(row[key])
-                    for key, name in steps.items()
-                },
+                "unstable because": cell(row["unstable_because"]).removeprefix("outcome"),
+                **{name: _whole(row[key]) for key, name in steps.items()},
                 "error": cell(row["error"]),
             }
-            for row in rows
+            for row, group in zip(rows, groups, strict=True)
         ]
         return _grid(listed, len(self.event_rows))
 
     def sensitivity(self, most: int) -> Grid:
+        """How much each group's result hangs on its rate."""
         frame = self.frame[self.frame["lr_min"] < self.frame["lr_max"]].dropna(
             subset="lr_sensitivity"
         )
@@ -197,7 +230,10 @@ class Digest:
             frame["fastest_level"] == frame.groupby("problem")["fastest_level"].transform("min")
         ]
         cost = (
-            solved["fastest_epochs"]
+            (
+                solved["fastest_epochs"]
+                * (solved["fastest_evaluations"] / solved["fastest_steps"]).fillna(1)
+            )
             .clip(lower=1e-12)
             .groupby([solved["problem"], solved["optimizer"]])
             .min()
@@ -210,6 +246,7 @@ class Digest:
         }
 
     def provenance(self) -> list[tuple[str, str]]:
+        """What was run, where, and with which versions."""
         record = self.record
         versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
         return [

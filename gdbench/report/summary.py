@@ -1,173 +1,101 @@
-"""A row for each problem, optimizer and other swept setting: only rates and seeds are pooled."""
+"""summary.csv: a row for each group of trials, in which only rates and seeds are pooled."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gdbench import words
-from gdbench.kernels.layout import Array
-from gdbench.results.columns import GAP_LEVELS, Outcome, Row
-from gdbench.results.table import settings_of
-from gdbench.search.rates import Rates
+from gdbench.results.columns import Cell, Outcome, is_metric
+from gdbench.search import policy
+from gdbench.search.groups import Group, Groups
 
-_STEP_COLUMNS = [*GAP_LEVELS, "steps_to_tol"]
 _NUMBERS = (
-    *("largest_stable_lr", "smallest_unstable_lr", "lr_limit", "edge_lr", "fastest_lr"),
-    *("recommended_lr", "fastest_level", "fastest_steps", "fastest_epochs", "fastest_time_s"),
-    *("best_gap", "best_loss", "seeds", "stable_share", "converged_share", "gap_min", "gap_max"),
-    *("validation_loss", "validation_accuracy", "lr_sensitivity", "lr_min", "lr_max"),
-    *("edge_lr_max", "lr_guide"),
+    *("recommended_lr", "good_lr_min", "good_lr_max", "largest_stable_lr", "smallest_unstable_lr"),
+    *("lr_limit", "edge_lr", "fastest_lr", "fastest_level", "fastest_steps", "fastest_epochs"),
+    *("fastest_evaluations", "fastest_time_s", "floor_loss", "best_gap", "best_loss"),
+    *("recommended_loss", "recommended_steps", "seeds", "stable_share", "converged_share"),
+    *("gap_min", "gap_max", "validation_loss", "validation_accuracy", "lr_sensitivity"),
+    *("lr_min", "lr_max", "edge_lr_max", "lr_guide"),
 )
 
-
-def swept_settings(table: pd.DataFrame) -> list[str]:
-    """`dataset`, `optimizer`, and each other setting that tells more trials apart."""
-    axes = ["dataset", "optimizer"]
-    groups = _numbered(table, axes)
-    others = [key for key in settings_of(table) if key not in (*axes, "lr", "seed", "iterations")]
-    for key in [*others, "iterations"]:
-        codes, distinct = pd.factorize(table[key], use_na_sentinel=False)
-        if len(distinct) > 1:
-            finer = pd.factorize(groups * len(distinct) + codes)[0]
-            if finer.max() > groups.max():
-                axes, groups = [*axes, key], finer
-    return axes
+__all__ = ["Group", "Summary"]
 
 
-def _numbered(table: pd.DataFrame, keys: list[str]) -> Array:
-    """Each row's group, counted in order of appearance, the earlier keys changing slowest."""
-    codes = np.zeros(len(table), np.int64)
-    for key in keys:
-        own, distinct = pd.factorize(table[key], use_na_sentinel=False)
-        codes = np.unique(codes * len(distinct) + own, return_inverse=True)[1]
-    return codes
-
-
-@dataclass(frozen=True)
-class Group:
-    """`rows` are its places in the results table; `fastest` and `recommended` index `rates`."""
-
-    where: Row
-    rows: Array
-    rates: Rates
-    edge: Mapping[str, Any]
-    fastest: int | None
-    recommended: int | None
-    passes_per_step: float
-
-
-class Summary:
-    """`edges` has what searches found, each under the id of one of its group's trials."""
-
-    def __init__(self, table: pd.DataFrame, edges: Mapping[str, Mapping[str, Any]]) -> None:
-        self.table, self.axes = table, swept_settings(table)
-        self.group_of = _numbered(table, self.axes)
-        self._columns: dict[str, Array] = {}
-        self._steps = table[_STEP_COLUMNS].to_numpy(float)
-        searched = table["trial_id"].isin(edges).to_numpy().nonzero()[0]
-        found = {self.group_of[row]: edges[self.column("trial_id")[row]] for row in searched}
-        order = np.lexsort((self.column("seed"), self.column("lr"), self.group_of))
-        parts = np.split(order, np.flatnonzero(np.diff(self.group_of[order])) + 1)
-        self.groups = [self._group(rows, found.get(i, {})) for i, rows in enumerate(parts)]
-
-    def column(self, key: str) -> Array:
-        if key not in self._columns:
-            self._columns[key] = self.table[key].to_numpy()
-        return self._columns[key]
-
-    def _group(self, rows: Array, edge: Mapping[str, Any]) -> Group:
-        column, first = self.column, rows[0]
-        ran = rows[column("outcome")[rows] != Outcome.ERROR.value]
-        lr, starts = np.unique(column("lr")[ran], return_index=True)
-
-        def worst(values: Array, pool: np.ufunc) -> Array:
-            return pool.reduceat(values[ran], starts) if len(ran) else values[ran]
-
-        tol = column("tol")[first]
-        levels = np.array([*GAP_LEVELS.values(), tol])
-        wanted = np.append(levels[:-1] > tol, True)
-        stable = worst(column("stable"), np.logical_and)
-        gap = worst(column("gap"), np.maximum)
-        if np.isnan(gap[stable]).any():
-            gap = worst(column("final_loss"), np.maximum)
-        steps = worst(self._steps, np.maximum)[:, wanted]
-        rates = Rates(lr, stable, levels[wanted], steps, gap, ran[starts])
-
-        limit, kind = column("lr_limit")[first], column("lr_limit_kind")[first]
-        measured = edge.get("lr") or math.nan
-        certain = np.fmin(measured, limit if kind in ("exact", "mean_square") else math.nan)
-        for _, last in rates.intervals()[:1]:
-            if last + 1 < len(lr) and lr[last + 1] < 0.99 * certain:
-                certain = lr[last]
-        known = (certain, True) if certain > 0 else (limit, False)
-        updates = np.fmin(column("nan_step")[first], column("iterations")[first])
-        return Group(
-            {key: column(key)[first] for key in self.axes},
-            rows,
-            rates,
-            edge,
-            rates.fastest(),
-            rates.recommended(*known),
-            float(column("epochs")[first] / updates),
-        )
-
-    def seeds_of(self, group: Group, index: int) -> Array:
-        """The rows of all the trials at one of a group's rates."""
-        rows: Array = group.rows[self.column("lr")[group.rows] == group.rates.lr[index]]
-        return rows
+class Summary(Groups):
+    """A results table in groups, with the figures that sum up each."""
 
     def frame(self) -> pd.DataFrame:
+        """The rows of summary.csv."""
         return pd.DataFrame([self._row(group) for group in self.groups])
 
-    def _row(self, group: Group) -> Row:
-        column, rates, first = self.column, group.rates, group.rows[0]
-        intervals = rates.intervals()
-        above = intervals[0][1] + 1 if intervals else 0
-        row: Row = group.where | dict.fromkeys(_NUMBERS, math.nan)
+    def _row(self, group: Group) -> dict[str, Cell]:
+        column, rates, rows = self.column, group.rates, group.rows
+        floors = self.floors.get(column("problem_id")[rows[0]], math.nan)
+        row: dict[str, Cell] = group.where | dict.fromkeys(_NUMBERS, math.nan)
         row |= {
-            "largest_stable_lr": rates.lr[above - 1] if intervals else math.nan,
-            "smallest_unstable_lr": rates.lr[above] if above < len(rates.lr) else math.nan,
-            "lr_limit": column("lr_limit")[first],
-            "lr_limit_kind": column("lr_limit_kind")[first],
-            "lr_guide": column("lr_guide")[first],
-            "edge_lr": group.edge.get("lr") or math.nan,
-            "edge_lr_max": group.edge.get("highest") or math.nan,
-            "stable_rates": "; ".join(words.span(*rates.lr[list(ends)]) for ends in intervals),
-            "seeds": len(np.unique(column("seed")[group.rows])),
-            "stable_share": column("stable")[group.rows].mean(),
-            "lr_min": column("lr")[first],
-            "lr_max": column("lr")[group.rows[-1]],
-            "timing": column("timing")[first],
-            "machines": len({m for m in column("machine")[group.rows] if isinstance(m, str)}),
+            "lr_limit": rates.limit.rate,
+            "lr_limit_kind": rates.limit.kind and rates.limit.kind.value,
+            "lr_guide": np.fmax.reduce(column("lr_guide")[rows]),
+            "edge_lr": group.edge["lr"] or math.nan,
+            "edge_lr_max": group.edge["highest"] or math.nan,
+            "floor_loss": floors,
+            "stable_rates": "; ".join(rates.shown(*ends) for ends in rates.intervals),
+            "seeds": len(set(column("seed")[rows])),
+            "stable_share": column("stable")[rows].mean(),
+            "lr_min": np.fmin.reduce(column("lr")[rows]),
+            "lr_max": np.fmax.reduce(column("lr")[rows]),
+            "timing": column("timing")[rows[0]],
+            "machines": len({m for m in column("machine")[rows] if isinstance(m, str)}),
         }
-        if group.recommended is not None:
-            row["recommended_lr"] = rates.lr[group.recommended]
+        marked = {
+            "recommended_lr": group.recommended,
+            "largest_stable_lr": rates.main_interval and rates.main_interval[1],
+            "smallest_unstable_lr": rates.first_unstable,
+        }
+        if good := group.edge.get("recommends", True) and policy.good(rates):
+            marked["good_lr_min"], marked["good_lr_max"] = good
+        row |= {key: rates.lr[index] for key, index in marked.items() if index is not None}
         if group.fastest is not None:
             row |= self._at_fastest(group, group.fastest)
+        if group.recommended is not None:
+            row |= self._at_recommended(group, group.recommended)
         return row
 
-    def _at_fastest(self, group: Group, index: int) -> Row:
+    def _seconds_a_step(self, group: Group) -> float:
+        """The median over the group: one trial's share of its block's time varies a lot."""
+        updates = np.fmin(*(self.column(key)[group.rows] for key in ("nan_step", "iterations")))
+        seconds = self.column("wall_time_s")[group.rows] / np.maximum(updates, 1)
+        known = seconds[np.isfinite(seconds)]
+        return float(np.median(known)) if len(known) else math.nan
+
+    def _at_recommended(self, group: Group, index: int) -> dict[str, Cell]:
+        seeds, metrics = self.seeds_of(group, index), filter(is_metric, self.table.columns)
+        return {
+            "recommended_loss": group.rates.loss[index],
+            "recommended_steps": group.rates.steps[index, -1],
+            **{key: self.column(key)[seeds].mean() for key in metrics},
+        }
+
+    def _at_fastest(self, group: Group, index: int) -> dict[str, Cell]:
         column, pace, seeds = self.column, group.rates.pace(index), self.seeds_of(group, index)
         capped = np.fmin(column("final_loss")[group.rows], column("start_loss")[group.rows])
-        seconds = column("wall_time_s")[seeds] / column("iterations")[seeds]
-        gaps = column("gap")[seeds]
+        capped = capped[np.isfinite(capped)]
+        steps, gaps = column("iterations")[seeds], column("gap")[seeds]
+        evaluations = pace.steps * (column("gradient_evaluations")[seeds] / steps).mean()
+        if pace.level == group.rates.levels[-1]:
+            evaluations = column("evaluations_to_tol")[seeds].max()
         return {
             "fastest_lr": group.rates.lr[index],
             "fastest_level": pace.level,
             "fastest_steps": pace.steps,
             "fastest_epochs": pace.steps * group.passes_per_step,
-            "fastest_time_s": pace.steps * seconds.mean(),
+            "fastest_evaluations": evaluations,
+            "fastest_time_s": pace.steps * self._seconds_a_step(group),
             "best_gap": np.fmin.reduce(column("gap")[group.rows]),
             "best_loss": np.fmin.reduce(column("final_loss")[group.rows]),
             "converged_share": (column("outcome")[seeds] == Outcome.CONVERGED.value).mean(),
             "gap_min": gaps.min(),
             "gap_max": gaps.max(),
-            "validation_loss": column("validation_loss")[seeds].mean(),
-            "validation_accuracy": column("validation_accuracy")[seeds].mean(),
             # Wortsman et al. (2023): what a rate drawn from the grid costs, on average.
-            "lr_sensitivity": np.nanmean(capped) - np.nanmin(capped),
+            "lr_sensitivity": capped.mean() - capped.min(),
         }

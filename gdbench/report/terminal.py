@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from gdbench import words
 from gdbench.report.digest import Digest
+from gdbench.results.record import Answer
 
 _MOST_ROWS, _MOST_ANSWERS = 40, 4
 
 
 def wrap(text: str, indent: str = "", first: str | None = None) -> str:
+    """Text broken to the terminal's width. `first` replaces the first line's indent."""
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
     return textwrap.fill(
         words.printable(text),
@@ -22,22 +24,27 @@ def wrap(text: str, indent: str = "", first: str | None = None) -> str:
     )
 
 
+def _answer(answer: Answer, brief: bool) -> Iterator[str]:
+    """If `brief`, only the first finding and the first detail."""
+    most = 1 if brief else None
+    yield wrap(f"{answer['title']}: {answer['description']}", "  ", "")
+    yield from (wrap(sentence, "  ") for sentence in answer["sentences"])
+    yield from (f"    {words.printable(line)}" for line in answer["code"])
+    yield from (wrap(finding["text"], "    ", "  - ") for finding in answer["findings"][:most])
+    if answer["details"]:
+        yield wrap(" ".join(answer["details"][:most]), "  ")
+    yield ""
+
+
 def _lines(digest: Digest) -> Iterator[str]:
     record = digest.record
     if record["question"]:
         yield wrap(record["question"]) + "\n"
     answers = record["answers"]
     for answer in answers[:_MOST_ANSWERS]:
-        yield wrap(f"{answer['title']}: {answer['description']}", "  ", "")
-        yield from (wrap(sentence, "  ") for sentence in answer["sentences"])
-        yield from (f"    {words.printable(line)}" for line in answer["code"])
-        yield from (wrap(finding["text"], "    ", "  - ") for finding in answer["findings"])
-        yield ""
-    if len(answers) > _MOST_ANSWERS:
-        yield (
-            "The report has the answers for "
-            f"{words.count(len(answers) - _MOST_ANSWERS, 'more problem')}.\n"
-        )
+        yield from _answer(answer, brief=len(answers) > 1)
+    if (unshown := len(answers) - _MOST_ANSWERS) > 0:
+        yield f"The report has the answers for {words.count(unshown, 'more problem')}.\n"
     yield wrap(digest.headline)
     grid = digest.stability(_MOST_ROWS, compact=True)
     yield words.columns([grid.header, *grid.rows], grid.omitted)
@@ -45,4 +52,5 @@ def _lines(digest: Digest) -> Iterator[str]:
 
 
 def render(digest: Digest) -> str:
+    """The answers, and then a table of each optimizer's rates."""
     return "\n".join(_lines(digest))

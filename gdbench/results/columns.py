@@ -187,6 +187,3 @@ def check_format(version: int, what: str) -> None:
             f"{what} has format version {version}, and this gdbench reads up to version "
             f"{FORMAT_VERSION}. Upgrade gdbench to open it."
         )
-
-
-STABLE_OUTCOMES = (Outcome.CONVERGED, Outcome.SLOW, Outcome.PLATEAU)

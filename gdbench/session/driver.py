@@ -47,14 +47,21 @@ def crashed(message: str) -> Measured:
     return cast(Measured, blank() | ending | {"stable": False, "error": message})
 
 
-def run_block(block: Block) -> Iterator[Progress]:
-    """Run and judge a block. A crash in a user's code is the outcome of the trials that it ends."""
+# Stands for the results of a trial that a search stopped, which are neither shown nor kept.
+GIVEN_UP = crashed("It was stopped once it was beyond saving.")
+
+
+def run_block(block: Block, impatient: bool = False) -> Iterator[Progress]:
+    """Run and judge a block. A crash in a user's code is the outcome of the trials that it ends.
+
+    If `impatient`, trials that are beyond saving are stopped and get no results.
+    """
     waiting = {trial.id for trajectory in block.trajectories for trial in trajectory.values()}
     try:
-        for progress in _judged(block):
+        for progress in _judged(block, impatient):
             waiting.difference_update(progress.results)
             yield progress
-    except (Exception, SystemExit) as error:
+    except usercode.FAILURES as error:
         if block.engine.is_compiled:
             raise
         yield Progress(0.0, dict.fromkeys(waiting, crashed(usercode.explain(error))))
@@ -89,7 +96,7 @@ def _traces(block: Block, checkpoints: Array | None) -> Iterator[tuple[Runner, T
         runner.close()
 
 
-def _judged(block: Block) -> Iterator[Progress]:
+def _judged(block: Block, impatient: bool) -> Iterator[Progress]:
     leaders, last = block.leaders, block.budgets[-1]
     with block.setup.problem.surroundings():
         facts = [trial.setup.facts for trial in leaders]
@@ -99,17 +106,24 @@ def _judged(block: Block) -> Iterator[Progress]:
     sparse = [steps for steps in own.values() if steps is not None]
     errors: dict[int, str] = {}
     counts: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
-    reached = -1
+    reached, given_up = -1, np.zeros(len(leaders), bool)
     for runner, trace in _traces(block, np.unique(np.concatenate(sparse)) if sparse else None):
         errors |= trace.errors
         if trace.evaluations:
             for run, values in zip(trace.runs.tolist(), trace.evaluations.values.T, strict=True):
                 counts[run].append((trace.evaluations.steps, values.copy()))
-        is_over = len(errors) + np.count_nonzero(trace.nan_step <= runner.step) >= len(leaders)
+        for judge in judges.values():
+            judge.observe(trace)
+        ended = trace.nan_step <= runner.step
+        ended[list(errors)] = True
+        if impatient and len(own) == 1 and runner.step < last:
+            hopeless = judges[last].beyond_saving() & ~ended & ~given_up
+            runner.abandon(np.flatnonzero(hopeless))
+            given_up |= hopeless
+        is_over = (ended | given_up).all()
         step = last if is_over else runner.step
         results: dict[str, Measured] = {}
-        for budget, judge in list(judges.items()):
-            judge.observe(trace)
+        for budget in list(judges):
             if budget <= step:
                 lost = Ending(np.empty((len(leaders), 0)), runner.seconds)
                 ending = trace.endings.get(budget, lost)
@@ -120,6 +134,8 @@ def _judged(block: Block) -> Iterator[Progress]:
                     row["evaluations_to_tol"] = float(np.interp(row["steps_to_tol"], steps, totals))
                 for run, message in errors.items():
                     results[block.trajectories[run][budget].id] = crashed(message)
+                for run in np.flatnonzero(given_up):
+                    del results[block.trajectories[run][budget].id]
         yield Progress((step - reached) / (last + 1), results)
         reached = step
         if is_over:

@@ -1,15 +1,18 @@
-"""Takes trials to rows: from the store where it has them, and otherwise from the engine."""
+"""Takes trials to rows: from the store where it has them, and otherwise from an engine."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gdbench import machine, words
 from gdbench.engines.blocks import make_blocks
-from gdbench.engines.engine import Block
+from gdbench.engines.choice import engine_for
+from gdbench.errors import InputError
 from gdbench.plan.planner import Planner
 from gdbench.results.columns import Measured, Row
-from gdbench.session.driver import Progress
+from gdbench.session.driver import GIVEN_UP, Progress
 from gdbench.session.pool import run_blocks
 from gdbench.session.progress import Bar
 from gdbench.trials import Trial
@@ -18,59 +21,107 @@ if TYPE_CHECKING:
     from gdbench.tracking.recorder import Recorder
 
 
+class OutOfTimeError(Exception):
+    """The session's deadline has passed. What was finished by then is kept."""
+
+
 class Session:
-    """`rows[i]` is the row of `trials[i]`."""
+    """A sweep at work. `rows[i]` is the row of `trials[i]`.
+
+    Attributes:
+        deadline: on the monotonic clock. It holds once one trial has finished.
+    """
 
     def __init__(self, planner: Planner, recorder: "Recorder | None", out: Path | None) -> None:
         self.planner, self.recorder, self._out = planner, recorder, out
         self.trials: list[Trial] = []
         self.rows: list[Row] = []
+        self.deadline = math.inf
         self._included: set[Trial] = set()
         self._measured: dict[str, Measured] = {}
 
-    def include(self, trials: Iterable[Trial]) -> int:
-        """Make trials part of the sweep. Returns how many were not yet."""
+    def planned(self) -> list[Trial]:
+        """The trials that were asked for, once it is clear that they can be run."""
+        trials = self.planner.trials()
+        for setup in {trial.setup for trial in trials}:
+            engine_for(setup)
+        self._refuse_met_targets(trials)
+        return trials
+
+    def _refuse_met_targets(self, trials: Iterable[Trial]) -> None:
+        """A `target_loss` that the start meets would make every rate converge in no steps."""
+        aimed = {trial.setup: trial.lr for trial in trials if trial.setup.target_loss is not None}
+        starts = {(s.problem, s.init, s.seed, s.target_loss): (s, lr) for s, lr in aimed.items()}
+        glimpses = [setup.trial(lr, 1) for setup, lr in starts.values()]
+        for trial, row in zip(glimpses, self.probe(glimpses), strict=True):
+            if (target := trial.setup.target_loss) is not None and row["start_loss"] <= target:
+                raise InputError(
+                    f"target_loss={target:g} is met before any step: the loss of {row['dataset']} "
+                    f"starts at {words.number(row['start_loss'], 4)}. Give a lower one."
+                )
+
+    def include(self, trials: Iterable[Trial]) -> None:
+        """Make trials part of the sweep: of its table, and of what is recorded."""
         new = [trial for trial in dict.fromkeys(trials) if trial not in self._included]
-        self._included.update(new)
         by_id = {trial.id: trial for trial in reversed(new)}
         if self.recorder and new:
             problems = {t.id: t.setup.problem.digest for t in new if t.id not in self._measured}
             self._measured |= self.recorder.reusable(problems)
         rows: dict[str, Row] = {}
-        for finished in self._measure(new, self.planner.outline.launching):
-            found = {key: by_id[key].row(self._measured[key]) for key in finished}
-            rows |= found
-            if self.recorder:
-                self.recorder.add(found.values())
-        self.trials += new
-        self.rows += [rows[t.id] if by_id[t.id] is t else t.row(self._measured[t.id]) for t in new]
-        return len(new)
+        try:
+            for finished in self._measure(new, self.planner.outline.launching, impatient=False):
+                found = {key: by_id[key].row(self._measured[key]) for key in finished}
+                rows |= found
+                if self.recorder:
+                    self.recorder.add(found.values())
+        finally:
+            done = [trial for trial in new if trial.id in rows]
+            self._included.update(done)
+            self.trials += done
+            self.rows += [
+                rows[t.id] if by_id[t.id] is t else t.row(self._measured[t.id]) for t in done
+            ]
 
-    def probe(self, trials: Sequence[Trial]) -> list[Row]:
-        """Rows of trials that advice rests on, which stay out of the sweep and the store."""
-        for _ in self._measure(trials, launching=[]):
+    def probe(self, trials: Sequence[Trial], impatient: bool = False) -> list[Row]:
+        """Rows of trials that advice rests on, which stay out of the sweep and the store.
+
+        If `impatient`, a trial that is beyond saving is stopped, and its row says only `stable`.
+        """
+        for _ in self._measure(trials, [], impatient):
             pass
-        return [trial.row(self._measured[trial.id]) for trial in trials]
+        return [trial.row(self._measured.get(trial.id, GIVEN_UP)) for trial in trials]
 
-    def _measure(self, trials: Sequence[Trial], launching: list[str]) -> Iterator[Iterable[str]]:
+    def _measure(
+        self, trials: Sequence[Trial], launching: list[str], impatient: bool
+    ) -> Iterator[Iterable[str]]:
         """The ids of these trials, as their results become known."""
-        yield {trial.id: None for trial in trials if trial.id in self._measured}
+        known = {trial.id: None for trial in trials if trial.id in self._measured}
+        yield known
+        if all(trial.id in known for trial in trials):
+            return
+        self._mind_the_deadline()
         done = 0.0
         with Bar(f"Running {words.count(len(trials), 'trial')}") as bar:
-            for share, results in self._execute(trials, launching):
+            for share, results in self._execute(trials, launching, impatient):
                 self._measured |= results
                 bar.show(done := done + share)
                 yield results
+                if done < 1 - 1e-9:
+                    self._mind_the_deadline()
 
-    def _execute(self, trials: Sequence[Trial], launching: list[str]) -> Iterator[Progress]:
-        def blocks(workers: int) -> list[Block]:
-            return make_blocks(trials, workers, skip=self._measured)
+    def _mind_the_deadline(self) -> None:
+        if time.monotonic() > self.deadline and self.rows:
+            raise OutOfTimeError
 
+    def _execute(
+        self, trials: Sequence[Trial], launching: list[str], impatient: bool
+    ) -> Iterator[Progress]:
         if not launching:
-            return run_blocks(blocks(machine.cores()), machine.cores())
+            blocks = make_blocks(trials, machine.cores(), skip=self._measured)
+            return run_blocks(blocks, machine.cores(), impatient)
         from gdbench.session.launch import USUAL_SHARDS, Launch
 
         outline = self.planner.outline
         count = outline.options["shards"] or USUAL_SHARDS
         assert self._out
-        return Launch(outline, self._out).run(blocks(count), count)
+        return Launch(outline, self._out).run(make_blocks(trials, count, self._measured), count)

@@ -1,15 +1,18 @@
 """Runs blocks on this machine's cores."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gdbench import machine
+from gdbench import machine, words
 from gdbench.engines.engine import Block
 from gdbench.session.driver import Progress, run_block
+from gdbench.session.progress import naming_if_stuck
 from gdbench.verdict.statistics import observe_kernel
 
 # Below this much work a block, threads would only take turns at the GIL.
@@ -26,10 +29,19 @@ def prepare(blocks: Sequence[Block]) -> None:
         observe_kernel()
 
 
-def _weighted(block: Block, total: float) -> Iterator[Progress]:
-    stretches = run_block(block)
+def _watch(block: Block) -> AbstractContextManager[None]:
+    """Only users' code can hang."""
+    if block.engine.is_compiled:
+        return contextlib.nullcontext()
+    rates = words.some([words.number(trial.lr) for trial in block.leaders], 3)
+    return naming_if_stuck(f"The trial of {block.setup.columns['optimizer']} at lr={rates}")
+
+
+def _weighted(block: Block, total: float, impatient: bool = False) -> Iterator[Progress]:
+    """One block's progress, as shares of the `total` work."""
+    stretches = run_block(block, impatient and not block.engine.is_compiled)
     while True:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _watch(block):
             progress = next(stretches, None)
         if progress is None:
             return
@@ -64,7 +76,9 @@ def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
-def run_blocks(blocks: Sequence[Block], threads: int) -> Iterator[Progress]:
+def run_blocks(
+    blocks: Sequence[Block], threads: int, impatient: bool = False
+) -> Iterator[Progress]:
     """Shares of all the work as it is done, with the results that are new.
 
     Solo trials run one at a time, and so does users' code, which may not be safe on threads.
@@ -81,4 +95,4 @@ def run_blocks(blocks: Sequence[Block], threads: int) -> Iterator[Progress]:
             yield from _on_threads(shared, total, threads)
     for block in blocks:
         if id(block) not in taken:
-            yield from _weighted(block, total)
+            yield from _weighted(block, total, impatient)

@@ -4,13 +4,14 @@ import platform
 import shlex
 from collections.abc import Iterable
 from importlib import metadata
-from typing import Any
 
 from gdbench import words
 from gdbench.plan import spelling
 from gdbench.plan.request import OPTIONS
-from gdbench.report.summary import Group, Summary
+from gdbench.report.summary import Summary
 from gdbench.results.columns import FORMAT_VERSION
+from gdbench.results.record import ProblemEntry, SweepRecord
+from gdbench.search.groups import Group
 from gdbench.session.live import Session
 from gdbench.tracking.address import redact
 
@@ -35,7 +36,7 @@ def problems_of(summary: Summary) -> dict[str, list[int]]:
     for index, group in enumerate(summary.groups):
         where = {k: v for k, v in group.where.items() if k.startswith(_PROBLEM_SETTINGS)}
         differences = [words.setting(k, v) for k, v in where.items() if v is not None and v == v]
-        found.setdefault(", ".join([group.where["dataset"], *differences]), []).append(index)
+        found.setdefault(", ".join([str(group.where["dataset"]), *differences]), []).append(index)
     return found
 
 
@@ -45,12 +46,13 @@ def longest_budgets(session: Session, groups: Iterable[Group]) -> list[Group]:
     return list({session.trials[group.rows[0]].setup: group for group in by_budget}.values())
 
 
-def describe(session: Session, summary: Summary, name: str, function: str) -> dict[str, Any]:
+def describe(session: Session, summary: Summary, name: str, searching: bool) -> SweepRecord:
+    """The sweep's record, without its edges, answers and pictures yet."""
     outline = session.planner.outline
     return {
         "format_version": FORMAT_VERSION,
         "name": name,
-        "command": _command(session, function),
+        "command": _command(session, "advise" if searching else "sweep"),
         "question": outline.options["question"],
         "trials": len(session.rows),
         "rerun": outline.options["rerun"],
@@ -65,6 +67,9 @@ def describe(session: Session, summary: Summary, name: str, function: str) -> di
             _problem(session, title, summary.groups[groups[0]].rows[0])
             for title, groups in problems_of(summary).items()
         ],
+        "edges": {},
+        "answers": [],
+        "pictures": [],
     }
 
 
@@ -74,12 +79,12 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **found}
 
 
-def _problem(session: Session, title: str, row: int) -> dict[str, str]:
+def _problem(session: Session, title: str, row: int) -> ProblemEntry:
     setup = session.trials[row].setup
     problem = setup.problem
     return {
         "title": title,
-        "dataset": setup.columns["dataset"],
+        "dataset": str(setup.columns["dataset"]),
         "digest": problem.data_digest,
         "description": problem.describe(),
     }

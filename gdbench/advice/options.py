@@ -1,0 +1,147 @@
+"""The settings that an answer can suggest, and the best of them."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gdbench import words
+from gdbench.advice.lab import Lab
+from gdbench.results.columns import Row
+from gdbench.results.finding import Finding
+from gdbench.results.record import Changes
+from gdbench.search.groups import Group, Groups
+from gdbench.search.policy import Standing
+from gdbench.session.live import Session
+from gdbench.trials import Trial
+
+# A cure leads the answer if it is this many times better than the best rate without it.
+_MUCH_BETTER = 3
+# A cure that changes one of these minimizes another loss, or asks another question.
+_OTHER_GOAL = {"l2", "reduction", "tol"}
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting that has been run.
+
+    Attributes:
+        rows: its results, one for each seed.
+        label: the optimizer, with the settings that tell it from the sweep's others.
+        group: where it is in the sweep; None if it was run beside it.
+        changes: what it changes in the problem as that was given.
+        checks: the longer runs that confirmed it.
+    """
+
+    trial: Trial
+    rows: list[Row]
+    label: str
+    group: Group | None = None
+    changes: Changes = field(default_factory=dict)
+    checks: Sequence[Row] = ()
+
+    @property
+    def named(self) -> str:
+        """Such as "adam at lr=0.01"."""
+        digits = self.group.rates.digits if self.group else 3
+        return f"{self.label} at lr={words.number(self.trial.lr, digits)}"
+
+
+def label_of(group: Group, groups: Sequence[Group]) -> str:
+    """The optimizer, with the settings that tell a group from the problem's other groups."""
+    own = [
+        words.setting(key, value)
+        for key, value in group.where.items()
+        if key not in ("optimizer", "iterations")
+        and len({repr(other.where[key]) for other in groups}) > 1
+        and not (key.startswith("optimizer.") and not words.cell(value))
+    ]
+    return str(group.where["optimizer"]) + (f" ({', '.join(own)})" if own else "")
+
+
+def standings(options: Sequence[Option]) -> list[Standing]:
+    """How each did. One whose updates take several gradients is cut to the others' count."""
+    rows = [option.rows[0] for option in options]
+    least = min(row["gradient_evaluations"] / row["iterations"] for row in rows)
+    return [Standing.of(option.rows, least * option.trial.iterations) for option in options]
+
+
+def ranked_options(session: Session, table: Groups, groups: Sequence[Group]) -> list[Option]:
+    """Each group's recommended rate, the best first. Only the longest budget counts."""
+    options = []
+    for group in groups:
+        if group.recommended is not None and group.is_longest:
+            places = table.seeds_of(group, group.recommended)
+            rows = [session.rows[place] for place in places]
+            options.append(Option(session.trials[places[0]], rows, label_of(group, groups), group))
+    if not options:
+        return []
+    pairs = list(zip(standings(options), options, strict=True))
+    order = functools.cmp_to_key(lambda a, b: b[0].beats(a[0]) - a[0].beats(b[0]))
+    return [option for _, option in sorted(pairs, key=order)]
+
+
+def best_option(session: Session, table: Groups, groups: Sequence[Group]) -> Option | None:
+    """The first of `ranked_options`."""
+    return next(iter(ranked_options(session, table, groups)), None)
+
+
+def is_better(option: Option, other: Option | None, factor: float) -> bool:
+    """Whether one option beats another by this factor."""
+    if other is None:
+        return True
+    mine, theirs = standings([option, other])
+    return mine.beats(theirs, factor)
+
+
+def proven(
+    lab: Lab, trial: Trial, seeds: Sequence[int], changes: Changes, confirm: bool
+) -> Option | None:
+    """A trial from beside the sweep, run on the user's seeds; at a lower rate if that fails."""
+    setups = dict.fromkeys(lab.seeded(trial.setup, seed) for seed in seeds)
+    study = lab.study(trial, [setup.seed for setup in setups], [trial.lr])
+    search = study.search
+    lab.drive([(study, search.step_down())], keep=False)
+    if confirm:
+        lab.drive([(study, search.confirm(lab.fresh_seeds(study)))], keep=False)
+    if (rate := search.recommended) is None:
+        return None
+    rows = [search.rows[rate, seed] for seed in search.seeds]
+    label = str(trial.setup.columns["optimizer"])
+    checks = search.checks.get(rate, ())
+    return Option(lab.trial_of(rows[0]), rows, label, None, changes, checks)
+
+
+def leading_cure(
+    lab: Lab,
+    findings: Sequence[Finding],
+    given: Option | None,
+    like: Trial,
+    seeds: Sequence[int],
+    confirm: bool,
+) -> Option | None:
+    """The cure to open the answer with: one that does much better than the best `given` setting.
+
+    `like` is a trial of the sweep with the budget that the user asked for.
+    """
+    tried = []
+    for cure in (cure for finding in findings for cure in finding.cures if cure.works):
+        if not cure.settings or _OTHER_GOAL & set(cure.settings):
+            continue
+        trial = lab.trial_of(cure.row)
+        changes = {k: v for k, v in cure.settings.items() if k not in ("lr", "optimizer")}
+        tried.append(Option(trial, [cure.row], "", None, changes))
+        suits_any = (
+            given and "scale" in changes and given.trial.setup.optimizer != trial.setup.optimizer
+        )
+        if given and suits_any and (other := lab.tune(lab.vary(given.trial, dict(changes)))):
+            tried.append(Option(other.trial, [other.row], "", None, changes))
+    best = None
+    for option in tried:
+        # Of two cures that do about as well, the likelier cause's is the one to follow.
+        best = option if is_better(option, best, _MUCH_BETTER) else best
+    if best is None or not is_better(best, given, _MUCH_BETTER):
+        return None
+    whole = best.trial.setup.trial(best.trial.lr, like.iterations)
+    own_seeds = [whole.setup.seed] if "seed" in best.changes else seeds
+    cure_option = proven(lab, whole, own_seeds, best.changes, confirm)
+    return cure_option if cure_option and is_better(cure_option, given, _MUCH_BETTER) else None

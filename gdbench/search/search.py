@@ -1,0 +1,260 @@
+"""The one search: it proposes trials, is told their results, and finds an edge and a rate."""
+
+import math
+from collections.abc import Generator, Iterable, Sequence
+from decimal import ROUND_FLOOR, Context
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbench.facts import Limit
+from gdbench.results.columns import LimitKind, Outcome, Row
+from gdbench.results.record import Edge
+from gdbench.search import policy
+from gdbench.search.bracket import Bracket, is_calm
+from gdbench.search.rates import Rates, columns_of
+
+# A rate is confirmed on a run this many times as long.
+LONGER = 3
+# Just past an exact limit, growth takes this many steps to show.
+_PATIENT_STEPS = 5000
+_NEIGHBOURS = (0.8, 0.9, 0.95, 1.05, 1.1)
+_NEAR_FASTEST = (0.5, 0.65, 0.8, 1.25, 1.6)
+_NEAR_EDGE = (0.99 * policy.MARGIN, 0.75, 0.6)
+_SHARES_OF_LIMIT = (policy.MARGIN, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
+_ROUNDS = 4
+
+
+class Probe(NamedTuple):
+    """A trial that the search wants run. Only those that it keeps belong in the results."""
+
+    seed: int
+    lr: float
+    budget: int
+    kept: bool = True
+
+
+class Effort(NamedTuple):
+    """What a search may spend.
+
+    Attributes:
+        width: the rates that one round runs inside an edge's bracket.
+        thrifty: trials are costly, so most rates are run on the first seed only, or not at all.
+    """
+
+    width: int
+    thrifty: bool
+
+
+# Yields the trials of a round, and is sent their results.
+Rounds = Generator[list[Probe], list[Row], None]
+
+
+def round_down(value: float, digits: int = 2) -> float:
+    """The nearest number of so many digits that is not larger."""
+    return float(Context(digits, ROUND_FLOOR).create_decimal(repr(float(value))))
+
+
+class Search:
+    """Studies the rate of one group. Each stage is a generator of rounds, and may be cut short.
+
+    Attributes:
+        rows: the results of the kept trials, by rate and seed.
+        checks: the longer runs of each rate that was put to them.
+    """
+
+    def __init__(
+        self, grid: Sequence[float], seeds: Sequence[int], budget: int, limit: Limit, effort: Effort
+    ) -> None:
+        self._grid, self.seeds, self._budget = grid, seeds, budget
+        self._limit, self.effort = limit, effort
+        self._is_exact = limit.kind is LimitKind.EXACT
+        self.rows: dict[tuple[float, int], Row] = {}
+        self.checks: dict[float, list[Row]] = {}
+        self.recommends = True
+        self._refuted: list[float] = []
+        self._brackets: dict[int, Bracket] = {}
+        self._patient: set[float] = set()
+        self._rates: tuple[int, Rates] | None = None
+
+    @property
+    def rates(self) -> Rates:
+        """The kept trials, pooled over their seeds."""
+        if not self._rates or self._rates[0] != len(self.rows):
+            rows = [self.rows[key] for key in sorted(self.rows)]
+            self._rates = len(rows), Rates.pooled(columns_of(rows), np.arange(len(rows)))
+        return self._rates[1]
+
+    @property
+    def edge(self) -> Edge:
+        """What has been found so far, as the sweep's record keeps it."""
+        brackets = list(self._brackets.values())
+        lowest = min(brackets, key=lambda bracket: bracket.high, default=Bracket())
+        found = [b.edge for b in brackets if b.edge] if lowest.edge else []
+        return Edge(
+            lr=min(found, default=None),
+            highest=max(found) if found and max(found) > 1.005 * min(found) else None,
+            stable_up_to=lowest.low,
+            refuted=list(self._refuted),
+            recommends=self.recommends,
+        )
+
+    @property
+    def recommended(self) -> float | None:
+        """The rate to use, by what is known so far."""
+        index = policy.recommended(self.rates, self.edge) if self.rows else None
+        return None if index is None else float(self.rates.lr[index])
+
+    def _keep(self, rates: Iterable[float], seeds: Sequence[int]) -> Rounds:
+        wanted = sorted({(float(lr), seed) for lr in rates for seed in seeds} - set(self.rows))
+        if wanted:
+            rows = yield [Probe(seed, lr, self._budget) for lr, seed in wanted]
+            self.rows.update(zip(wanted, rows, strict=True))
+
+    def glance(self) -> Rounds:
+        """Enough for a good rate, with no edge: a few rates under a limit, or a thinned grid."""
+        rates = self._grid[:: math.ceil(len(self._grid) / 16)]
+        if self._is_exact:
+            rates = [round_down(share * self._limit.rate) for share in _SHARES_OF_LIMIT]
+        yield from self._keep(rates, self.seeds)
+
+    def step_down(self) -> Rounds:
+        """Run the grid's top rate on every seed, and then lower ones until one will do."""
+        for halvings in range(_ROUNDS):
+            if self.recommended is None:
+                rate = self._grid[-1]
+                yield from self._keep(
+                    [round_down(rate / 2**halvings) if halvings else rate], self.seeds
+                )
+
+    def survey(self) -> Rounds:
+        """Run the grid. A thrifty search takes a rate every half decade or so, the middle first."""
+        if not self.effort.thrifty:
+            yield from self._keep(self._grid, self.seeds)
+            return
+        decades = math.log10(self._grid[-1] / self._grid[0])
+        coarse = self._grid[:: max(1, round(len(self._grid) / min(2 * decades + 1, 10)))]
+        if self.effort.width < 8:
+            yield from self._keep(coarse[len(coarse) // 2 :][:1], self.seeds[:1])
+            yield from self._keep(coarse[1::2], self.seeds[:1])
+        yield from self._keep(coarse, self.seeds[:1])
+        if not self.rates.learns.any():
+            yield from self._keep(coarse[1::2], self.seeds)
+
+    def refine(self) -> Rounds:
+        """Find the edge, and try rates around the best."""
+        if self.effort.thrifty:
+            yield from self._close_in_on_best()
+            yield from self._settle()
+            yield from self._find_edge()
+            if not len(policy.candidates(self.rates, self.edge)) and (edge := self.edge["lr"]):
+                yield from self._keep([round_down(s * edge) for s in _NEAR_EDGE], self.seeds[:1])
+        else:
+            yield from self._find_edge()
+            edge, fastest = self.edge["lr"], self.rates.fastest()
+            wanted = [share * edge for share in _NEAR_EDGE] if edge else []
+            if fastest is not None:
+                near = (share * self.rates.lr[fastest] for share in _NEAR_FASTEST)
+                wanted += [rate for rate in near if rate < (edge or math.inf)]
+            yield from self._keep(map(round_down, wanted), self.seeds)
+            yield from self._find_edge()
+        yield from self._settle()
+
+    def _best_on_any_seed(self) -> int | None:
+        return policy.best_of(self.rates, policy.candidates(self.rates, self.edge))
+
+    def _close_in_on_best(self) -> Rounds:
+        """Halve the distance to the best rate's neighbours, or go on past an end of the grid."""
+        for _ in range(_ROUNDS):
+            usable = np.flatnonzero(self.rates.stable & self.rates.learns)
+            if (best := policy.best_of(self.rates, usable)) is None:
+                return
+            lr = self.rates.lr
+            beside = np.concatenate([[lr[0] / 10], lr, [lr[-1] * 10]])[[best, best + 2]]
+            far = [rate for rate in beside if not 1 / 2.2 < rate / lr[best] < 2.2]
+            halfway = [float(f"{math.sqrt(rate * lr[best]):.2g}") for rate in far]
+            yield from self._keep(halfway, self.seeds[:1])
+
+    def _settle(self) -> Rounds:
+        """Run the best rate on every seed and, if cheap, its neighbours: they may move it."""
+        for _ in range(_ROUNDS):
+            if (best := self._best_on_any_seed()) is None:
+                return
+            rate, known = float(self.rates.lr[best]), len(self.rows)
+            around = [] if self.effort.thrifty else [float(f"{s * rate:.3g}") for s in _NEIGHBOURS]
+            yield from self._keep([rate, *around], self.seeds)
+            if len(self.rows) == known:
+                return
+            if self._brackets:
+                yield from self._find_edge()
+
+    def _find_edge(self) -> Rounds:
+        """Narrow each seed's bracket, or one for them all if thrifty, and keep both its ends."""
+        rates, (width, thrifty) = self.rates, self.effort
+        if rates.stable.any() and not rates.learns.any() and not self._limit.kind:
+            return  # Where nothing learns, an edge would only part two ways of failing.
+        lowest = (
+            rates.lr[rates.main_interval[0]]
+            if len(rates.intervals) > 1 and rates.main_interval
+            else 0
+        )
+        precision = 1.002 if self._is_exact else 1.1 if thrifty else 1.02
+        budget = max(self._budget, _PATIENT_STEPS) if self._is_exact else self._budget
+        hardest = self._note_kept_trials()
+        while True:
+            probes: list[Probe] = []
+            for seed, bracket in self._brackets.items():
+                bracket.update(lowest)
+                doubtful = self._doubtful(bracket) if budget > self._budget else []
+                wanted = doubtful or bracket.next_rates(width, precision)
+                probes += [Probe(hardest if thrifty else seed, lr, budget, False) for lr in wanted]
+            if not probes:
+                break
+            for probe, row in zip(probes, (yield probes), strict=True):
+                self._bracket_of(probe.seed).calm[probe.lr] = is_calm(row)
+                self._patient.add(probe.lr)
+        worst = min(self._brackets.values(), key=lambda bracket: bracket.high)
+        if worst.edge:
+            yield from self._keep([worst.low, worst.high], [hardest] if thrifty else self.seeds)
+
+    def _bracket_of(self, seed: int) -> Bracket:
+        return self._brackets.setdefault(0 if self.effort.thrifty else seed, Bracket())
+
+    def _note_kept_trials(self) -> int:
+        """Tell the brackets of them, and return the seed that ends the main interval."""
+        for (lr, seed), row in self.rows.items():
+            if not (self._is_exact and lr in self._patient):
+                calm = self._bracket_of(seed).calm
+                calm[lr] = calm.get(lr, True) and is_calm(row)
+        above = self.rates.first_unstable
+        ending = None if above is None else self.rates.lr[above]
+        failing = (s for (lr, s), row in self.rows.items() if lr == ending and not row["stable"])
+        return next(failing, self.seeds[0])
+
+    def _doubtful(self, bracket: Bracket) -> list[float]:
+        """Under an exact limit, a short run can hide slow growth, or show a passing rise."""
+        if {bracket.low, bracket.high} - {0, math.inf} <= self._patient:
+            return []
+        failing = sorted(rate for rate, calm in bracket.calm.items() if not calm)
+        return sorted({bracket.low, *failing[:7]} - {0} - self._patient) or [bracket.high]
+
+    def confirm(self, seeds: Sequence[int]) -> Rounds:
+        """Run the recommended rate for longer on these seeds, and lower it until it holds."""
+        collapses = 0
+        for _ in range(3 if self.effort.thrifty else 12):
+            if (rate := self.recommended) is None:
+                return
+            rows = yield [Probe(seed, rate, LONGER * self._budget, False) for seed in seeds]
+            self.checks[rate] = rows
+            failures = {row["outcome"] for row in rows if not row["stable"]}
+            if not failures:
+                return
+            collapses = collapses + 1 if failures == {Outcome.COLLAPSED} else 0
+            if collapses == 2 and any(row["stable"] for row in rows):
+                self._refuted.pop()  # A lower rate did not help that seed: its start is to blame.
+                return
+            self._refuted.append(rate)
+            if self._best_on_any_seed() is None:
+                yield from self._keep([round_down(rate / 2)], self.seeds)
+            yield from self._settle()
+        self.recommends = False
