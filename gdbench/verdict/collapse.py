@@ -5,10 +5,11 @@ import numpy as np
 from gdbench.kernels.layout import Array
 from gdbench.verdict.evidence import Evidence
 
-# In shares of the scale: a gain that is about as bad as none, and a rise that is a throw. After a
-# violent throw a few units may survive, and learn a little more.
+# All in shares of the scale. A gain of up to the first is about as bad as none.
 _NO_GAIN, _THROW = 0.1, 0.25
-_LITTLE_GAIN, _VIOLENT_THROW = 0.2, 2.0
+# After each throw, the most gain that is still a collapse. After a mild one a small gain may be all
+# that the data allow. After a violent one it is what the few units that survived could learn.
+_GAIN_AFTER_THROW = {_THROW: 0.03, 1.0: _NO_GAIN, 4.0: 0.2}
 # Outputs that differ less than this between inputs hardly depend on them.
 _FAINT_SPREAD = 0.01
 # Outputs that differ less than this between inputs differ by rounding, in any number format.
@@ -16,14 +17,17 @@ _LARGEST_ROUNDING = 2e-6
 _AT_OPTIMUM = 1e-3
 
 
-def _was_thrown(run: Evidence, share: float) -> Array:
-    """Whether it rose by this share of the scale early on, or lost as much that it had learned."""
-    seen, margin = run.seen, share * run.scale
-    lost = seen.low[:-1].min(axis=0) < np.minimum(run.end, run.unskilled) - margin - run.noise
-    # A late spike did not bring a run to where it had been all along.
-    rose = run.high[:2].max(axis=0) > np.maximum(seen.start, run.unskilled) + margin + 2 * run.noise
-    thrown: Array = lost | rose
-    return thrown
+def _throw(run: Evidence) -> Array:
+    """How far the loss rose early on. A late spike did not bring a run to where it already was."""
+    rise: Array = run.high[:2].max(axis=0) - np.maximum(run.seen.start, run.unskilled)
+    return rise - 2 * run.noise
+
+
+def _has_unlearned(run: Evidence) -> Array:
+    """Whether it was once clearly better than it is now, and than having learned nothing."""
+    lost = np.minimum(run.end, run.unskilled) - run.seen.low[:-1].min(axis=0)
+    unlearned: Array = lost > _THROW * run.scale + run.noise
+    return unlearned
 
 
 def _is_stuck(run: Evidence) -> Array:
@@ -53,11 +57,11 @@ def has_collapsed(run: Evidence) -> Array:
     # A start is one sample, and may have been an unlucky one.
     gain = run.unskilled - run.end - (run.resolution if run.is_predictor else run.noise)
     is_blind = run.output_spread <= min(16 * facts.rounding, _LARGEST_ROUNDING)
-    is_stuck = _is_stuck(run)
-    is_dead = is_blind | run.gradient_is_zero | (_was_thrown(run, _THROW) & is_stuck)
-    is_maimed = _was_thrown(run, _VIOLENT_THROW) & is_stuck
+    is_stuck, throw = _is_stuck(run), _throw(run)
+    is_dead = is_blind | run.gradient_is_zero | (_has_unlearned(run) & is_stuck)
     collapsed: Array = is_dead & (gain <= _NO_GAIN * run.scale)
-    collapsed |= is_maimed & (gain <= _LITTLE_GAIN * run.scale)
+    for least_throw, most_gain in _GAIN_AFTER_THROW.items():
+        collapsed |= is_stuck & (throw > least_throw * run.scale) & (gain <= most_gain * run.scale)
     at_optimum = run.end - facts.optimum_loss <= _AT_OPTIMUM * stick.unit
     collapsed &= ~(at_optimum | (run.is_within_tol & ~stick.is_assumed))
     return collapsed

@@ -10,6 +10,7 @@ from gdbench.verdict.evidence import Evidence
 # How far a loss must stand above its best to be oscillating, as a share of the scale. Noise is no
 # fault, and neither are the bounces of a network that trains at the edge of stability.
 _BOUNCE, _NETWORK_BOUNCE, _NOISY_BOUNCE = 0.01, 0.25, 0.5
+_LOST_GAINS = 1 / 3
 # With fewer points than this, growth counts only once it has passed the starting loss.
 _ENOUGH_POINTS = 40
 
@@ -58,30 +59,30 @@ def _is_dying_down(run: Evidence) -> Array:
     # Peaks also fall while a run settles into a cycle, but then its mean does not follow them.
     means = run.mean - best
     follows = (means[3] / means[1:3] < np.sqrt(quarters[3] / quarters[1:3])).all(axis=0)
-    # Above its start, only a run that hardly ever climbs is on its way back.
+    # Above its start, only a run that no longer climbs is on its way back.
     seen = run.seen
     travel = (seen.move[-2:] * seen.points[-2:]).sum(axis=0)
-    is_erratic = run.ends_above_start & (travel > 3 * (run.high[3] - run.low[3]))
+    is_erratic = run.ends_above_start & (travel > 1.2 * (seen.low[-3] - seen.final))
     dying_down: Array = (quickly | steadily) & follows & ~is_erratic
     return dying_down
 
 
 def _is_oscillating(run: Evidence, dying_down: Array) -> Array:
     seen, stick = run.seen, run.yardstick
+    share = np.where(run.noisy, _NOISY_BOUNCE, _NETWORK_BOUNCE if run.is_predictor else _BOUNCE)
+    allowed = np.maximum(share, stick.tol) * run.scale
     if stick.facts.convex:
         bounce = np.where(run.noisy, np.minimum(run.rise, run.mean[3] - seen.best), run.rise)
-        slack = run.resolution
-    else:
-        # One spike is no cycle: each of the last three eighths must stand above the best.
-        bounce = np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0)
-        slack = run.noise
-    share = np.where(run.noisy, _NOISY_BOUNCE, _NETWORK_BOUNCE if run.is_predictor else _BOUNCE)
-    allowed = np.maximum(share, stick.tol) * run.scale + slack
-    ends_thrown = run.end - seen.best > np.maximum(_NOISY_BOUNCE, stick.tol) * run.scale + slack
-    oscillating: Array = (
-        (bounce > allowed) | (ends_thrown & (not stick.facts.convex))
-    ) & ~dying_down
-    return oscillating
+        bounces: Array = bounce > allowed + run.resolution
+        return bounces & ~dying_down
+    # One spike is no cycle: each of the last three eighths must stand above the best.
+    bounces = np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0) > allowed + run.noise
+    # Nor has a run recovered that ends in a spike, or far above where it once stayed.
+    lost = np.maximum(_LOST_GAINS, stick.tol) * run.scale
+    bounces |= run.end - seen.best > 1.5 * lost + run.noise
+    doubt = run.resolution + run.noise / np.sqrt(np.maximum(seen.points[-1], 1))
+    bounces |= seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0) > lost + doubt
+    return bounces & ~dying_down
 
 
 def _is_improving(run: Evidence, dying_down: Array) -> Array:
