@@ -53,13 +53,12 @@ class _Writer:
                 self._examine()
         given, lead = self._given, self._cure or self._given
         outline = self._inquiry.session.planner.outline
-        told = self._cure.trial.id if self._cure else ""
         return Answer(
             title=self._subject.title,
             description=self._like.setup.problem.describe(),
             sentences=list(self._opening()),
             code=[spelling.repeat(lead.trial, outline), *torch_lines(lead.trial)] if lead else [],
-            findings=[causes.in_words(finding, told) for finding in self._findings],
+            findings=[causes.in_words(finding) for finding in self._findings],
             details=list(self._details()),
             fit=sentences.fit(lead) if lead else "",
             charts=self._charts,

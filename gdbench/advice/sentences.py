@@ -121,7 +121,7 @@ def _confirmation(option: Option) -> str:
 
 def second_best(given: Option, cure: Option) -> str:
     """The best rate for the problem as it was given."""
-    change = causes.spelled(cure.changes) or "that"
+    change = causes.spelled(cure.changes) or cure.label
     return f"Without {change}, use {given.named}: it {phrases.result(given.rows)}."
 
 
@@ -135,7 +135,8 @@ def own_rate(label: str, group: Group, index: int, rows: Sequence[Row]) -> str:
     digits = words.digits_to_part(ratio, 1, 2)
     share = f"{number(ratio, digits)} times" if ratio >= 1 else f"{number(100 * ratio, digits)}% of"
     place = f", {share} the {name} of {number(bound)}," if ratio > 0 else ""
-    return f"Your {label} at lr={group.rates.shown(index)}{place} {phrases.result(rows)}."
+    told = f"Your {label} at lr={group.rates.shown(index)}{place} {phrases.result(rows)}."
+    return f"{told} {split}" if (split := seed_split(rows)) else told
 
 
 def ranges(option: Option, table: Sequence[Row]) -> Iterator[str]:

@@ -23,15 +23,12 @@ def _tried(cure: Cure) -> str:
     return f"{opening}, {setting} {only}{phrases.result([row])}."
 
 
-def in_words(finding: Finding, told: str = "") -> Cause:
-    """The place and the evidence, what to change in the code, and what each cure's run showed.
-
-    `told` is the id of a trial that the answer has reported already.
-    """
+def in_words(finding: Finding) -> Cause:
+    """The place and the evidence, what to change in the code, and what each cure's run showed."""
     parts = [f"{finding.where}, {finding.evidence}" if finding.where else finding.evidence]
     if finding.remedy:
         parts.append(f"{finding.remedy} That change has not been run.")
-    parts += [_tried(cure) for cure in finding.cures if cure.row["trial_id"] != told]
+    parts += map(_tried, finding.cures)
     working = (cure for cure in finding.cures if cure.works and cure.settings)
     cure = next((cure.settings | {"lr": cure.row["lr"]} for cure in working), None)
     return Cause(kind=finding.kind, text=" ".join(parts), where=finding.where, cure=cure)

@@ -91,7 +91,7 @@ def good(rates: Rates) -> tuple[int, int] | None:
     pace = rates.pace(best)
     if pace.level == rates.levels[-1] or (rates.has_floor and pace.level > 0):
         steps = rates.steps[:, rates.levels == pace.level][:, 0]
-        nearly &= steps <= _FAST_ENOUGH * pace.steps
+        nearly &= steps <= _FAST_ENOUGH * np.nanmin(steps[nearly])
     others = np.flatnonzero(~nearly)
     return int(others[others < best].max(initial=-1)) + 1, (
         int(others[others > best].min(initial=len(nearly))) - 1

@@ -1,5 +1,6 @@
 """Takes one block from its start to its results: the engine's traces go to the judge."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from gdbench.verdict.judge import Judge, log_steps
 
 # Between two returns to Python, where progress is shown and Ctrl-C is heard.
 _STRETCH_SECONDS, _FIRST_STRETCH_WORK = 0.1, 1e8
+log = logging.getLogger("gdbench")
 
 
 class Progress(NamedTuple):
@@ -68,12 +70,19 @@ def run_block(block: Block, impatient: bool = False) -> Iterator[Progress]:
 
 
 def weights_along(trial: Trial, steps: list[int]) -> Array:
-    """The trial's weights at these steps, the last of which is its budget. NaN once they are."""
+    """The trial's weights at these steps, the last of which is its budget. NaN once it is lost."""
     cohort = Cohort([dict.fromkeys(steps, trial)], asked=100)
     (block,) = engine_for(trial.setup).blocks([cohort], 1)
     endings: dict[int, Ending] = {}
-    for _, trace in _traces(block, np.array(steps) if trial.setup.noise is Noise.UPDATES else None):
-        endings |= trace.endings
+    try:
+        for _, trace in _traces(
+            block, np.array(steps) if trial.setup.noise is Noise.UPDATES else None
+        ):
+            endings |= trace.endings
+    except usercode.FAILURES as error:
+        if block.engine.is_compiled:
+            raise
+        log.debug("The path ends where the trial crashed: %s", usercode.explain(error))
     lost = np.full(trial.setup.problem.size, np.nan)
     return np.array([endings[step].weights[0] if step in endings else lost for step in steps])
 
