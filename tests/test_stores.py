@@ -1,7 +1,9 @@
 """One suite for SQLite, PostgreSQL and a tracking server, read back with MLflow's own client."""
 
 import json
+import re
 import shutil
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -71,6 +73,7 @@ def test_a_run_for_each_trial_and_one_for_the_sweep(cli, store):
     for row in ran.results.itertuples():
         run = by_id[row.run_id]
         assert (run.data.tags["outcome"], run.data.tags["trial_id"]) == (row.outcome, row.trial_id)
+        assert run.info.end_time - run.info.start_time == np.ceil(1000 * row.wall_time_s)
         assert (run.data.params["optimizer"], run.data.metrics["lr"]) == (row.optimizer, row.lr)
         curve = sorted(
             (p.step, p.value) for p in store.client.get_metric_history(row.run_id, "loss")
@@ -160,29 +163,39 @@ def test_a_newer_format_is_refused(cli, store):
     assert "format version 99" in cli("report", *store.words, status=1).err
 
 
-def test_raw_rows_reach_a_remote_store_only_on_request_and_passwords_reach_nothing(cli, store):
-    Path("private.csv").write_text("x,y\n1.234567,7.654321\n2.5,9\n4.1,13\n3.3,10\n")
+def test_raw_rows_go_only_where_they_are_asked_for_and_passwords_nowhere(cli, store):
+    Path("private.csv").write_text("x,y\n1.234567,7.654321\n2.5,9\n4.1,13\n0.3,5\n")
 
-    def uploaded(*words):
-        ran = cli("--data", "private.csv", "lr=0.01", *store.words, *words)
-        assert "7.654321" in (ran.folder / "report.html").read_text("utf-8")
-        folder = Path(
-            store.client.download_artifacts(store.sweeps()[0].info.run_id, "", str(Path.cwd()))
-        )
-        texts = [ran.text, *(str(run.to_dictionary()) for run in store.runs(""))]
-        texts += [
-            p.read_text("latin-1")
-            for p in folder.iterdir()
-            if p.is_file() and p.stem not in ("private", "mlflow")
+    def where_the_row_is(*words):
+        ran = cli("advise", "--data", "private.csv", "optimizer=gd", *store.words, *words)
+        uploaded = Path(tempfile.mkdtemp(dir="."))
+        store.client.download_artifacts(store.sweeps()[0].info.run_id, "", str(uploaded))
+        assert len(contents(uploaded)) == 7
+        places = {
+            "screen": [ran.text],
+            "folder": contents(ran.folder),
+            "runs": [str(run.to_dictionary()) for run in store.runs("")],
+            "artifacts": contents(uploaded),
+        }
+        assert servers.PASSWORD not in str(places)
+        return {
+            place
+            for place, texts in places.items()
+            if re.search(r"7\.65432\d?\b|1\.2345\d\d?\b", str(texts))
+        }
+
+    def contents(folder):
+        return [
+            pd.read_parquet(path).to_json()
+            if path.suffix == ".parquet"
+            else path.read_text("utf-8")
+            for path in folder.iterdir()
         ]
-        assert not any(servers.PASSWORD in text for text in texts)
-        assert not any(
-            servers.PASSWORD.encode() in path.read_bytes() for path in ran.folder.iterdir()
-        )
-        return any("7.654321" in text for text in texts)
 
-    assert uploaded() == store.uri.startswith("sqlite")
-    assert uploaded("tracking.upload_rows=true")
+    assert where_the_row_is() == set()
+    on_this_machine = {"folder", "artifacts"} if store.uri.startswith("sqlite") else {"folder"}
+    assert where_the_row_is("report.rows=true") == on_this_machine
+    assert where_the_row_is("tracking.upload_rows=true") == {"folder", "artifacts"}
 
 
 @slow
@@ -250,7 +263,7 @@ def test_bulk_runs_equal_the_clients(cli, request, monkeypatch, kind):
             info = dict(run.info)
             location = store.client.get_experiment(info.pop("experiment_id")).artifact_location
             assert info.pop("artifact_uri") == f"{location}/{info.pop('run_id')}/artifacts"
-            assert info.pop("end_time") == info.pop("start_time")
+            info["duration"] = info.pop("end_time") - info.pop("start_time")
             history = {
                 key: sorted(
                     (p.step, p.value) for p in store.client.get_metric_history(run.info.run_id, key)

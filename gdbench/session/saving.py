@@ -1,65 +1,127 @@
 """Writes a finished sweep to its folder and its store, and brings one back from either."""
 
 import contextlib
+import logging
+import os
 import shlex
 import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from gdbench import words
-from gdbench.errors import InputError, StoreError
+from gdbench.errors import GdbenchError, InputError, StoreError
 from gdbench.report import files
 from gdbench.report.digest import Digest
 from gdbench.report.summary import Summary
 from gdbench.results import table
+from gdbench.results.columns import cells
+from gdbench.results.record import SweepRecord
 from gdbench.session import folder as folders
 from gdbench.session.progress import Bar
+from gdbench.tracking.connect import Connection
 from gdbench.tracking.recorder import Recorder
 from gdbench.tracking.store import Store, StoredSweep
 
+log = logging.getLogger("gdbench")
+
 
 def save(digest: Digest, folder: Path, recorder: Recorder | None) -> None:
-    """The files are written whatever becomes of the store."""
+    """Write a sweep's files and finish recording it. If one of the two fails, the other is done."""
+    if recorder:
+        _set_run_ids(digest.table, recorder.expected_run_ids())
+    failures = _write(digest, folder, files.NAMES, is_new=True)
+    written = [name for name in files.NAMES if name not in failures]
+    try:
+        if recorder:
+            _record(digest, folder, written, recorder)
+    except StoreError as error:
+        lines = [str(error), _unwritten(folder, failures) if failures else ""]
+        if {files.RECORD, files.PARQUET} <= set(written):
+            lines.append(_how_to_sync(folder))
+        raise StoreError("\n".join(filter(None, lines))) from None
+    except KeyboardInterrupt:
+        if not failures:
+            log.warning("%s", _how_to_sync(folder))
+        raise
+    if failures:
+        rebuild = f"gdbench report {digest.record['name']}"
+        remedy = f"\nThe sweep is recorded. To write its files later: {rebuild}" if recorder else ""
+        raise GdbenchError(_unwritten(folder, failures) + remedy)
+
+
+def _write(
+    digest: Digest, folder: Path, names: Collection[str], is_new: bool = False
+) -> dict[str, OSError]:
+    """Put those of the files in place that can be written, and return why the others cannot."""
     try:
         with folders.staging(folder) as draft:
-            files.write_reports(digest, draft)
-            if recorder:
-                # A failure is raised again by the next use of the store, once the files are safe.
-                with contextlib.suppress(StoreError):
-                    _flush(digest.table, recorder)
-            files.write_results(digest.table, draft)
+            failures = files.write(digest, draft, names)
+            if is_new and len(failures) < len(names):
+                folders.set_earlier_aside(folder)
             folders.install(draft, folder)
-        if recorder:
-            _add_sweep(digest, folder, recorder)
-    except StoreError as error:
-        command = f"gdbench sync {shlex.quote(str(folder))}"
-        raise StoreError(
-            f"{error}\nThe results are in {folder}. To record them later: {command}"
-        ) from None
+    except OSError as error:
+        return dict.fromkeys(names, error)
+    return failures
 
 
-def _flush(results: pd.DataFrame, recorder: Recorder) -> None:
-    with Bar("Recording") as bar:
-        recorder.flush(bar.show)
-    results["run_id"] = results["trial_id"].map(recorder.run_ids)
+def _unwritten(folder: Path, failures: Mapping[str, OSError]) -> str:
+    error = next(iter(failures.values()))
+    reason = os.strerror(error.errno) if error.errno else error
+    if len(failures) == len(files.NAMES):
+        return f"Cannot write to {folder}: {reason}."
+    return f"Cannot write {', '.join(failures)} to {folder}: {reason}. The other files are there."
 
 
-def _add_sweep(digest: Digest, folder: Path, recorder: Recorder) -> None:
-    record, connection = digest.record, recorder.connection
-    paths = {name: folder / name for name in files.NAMES if (folder / name).exists()}
+def _how_to_sync(folder: Path) -> str:
+    command = f"gdbench sync {shlex.quote(str(folder))}"
+    return f"The results are in {folder}. To record them later: {command}"
+
+
+def _set_run_ids(results: pd.DataFrame, run_ids: Mapping[str, str]) -> bool:
+    """Returns whether that changed any."""
+    ids = [run_ids.get(trial) for trial in results["trial_id"]]
+    before = results["run_id"].fillna("").tolist()
+    results["run_id"] = pd.array(ids, dtype=results["trial_id"].dtype)
+    return before != [run_id or "" for run_id in ids]
+
+
+def _record(digest: Digest, folder: Path, written: Collection[str], recorder: Recorder) -> None:
+    """Wait for the trials' runs, give the tables their true ids, and add the sweep's run."""
+    try:
+        with Bar("Recording") as bar:
+            recorder.flush(bar.show)
+    finally:
+        changed = _set_run_ids(digest.table, dict(recorder.run_ids))
+        outdated = [name for name in files.RESULTS if changed and name in written]
+        if outdated and (failures := _write(digest, folder, outdated)):
+            log.warning("The run ids in %s could not be brought up to date.", ", ".join(failures))
+    _add_sweep(digest, {name: folder / name for name in written}, recorder.connection)
+
+
+def _add_sweep(digest: Digest, paths: dict[str, Path], connection: Connection) -> None:
+    """Users' rows leave this machine only if they asked for that."""
+    record = digest.record
     has_rows = any(picture["private"] and picture["points"] for picture in record["pictures"])
-    with tempfile.TemporaryDirectory() as scratch:
-        if has_rows and connection.address.is_remote and not record["upload_rows"]:
-            pictures = [p | {"points": None} if p["private"] else p for p in record["pictures"]]
-            record = {**record, "pictures": pictures}
-            files.write_reports(Digest(digest.summary, record), Path(scratch))
-            paths |= {path.name: path for path in Path(scratch).iterdir()}
+    with contextlib.ExitStack() as stack:
+        if has_rows and not record["upload_rows"] and not connection.call(Store.is_local):
+            record = record.copy()
+            record["pictures"] = [
+                picture | {"points": None} if picture["private"] else picture
+                for picture in record["pictures"]
+            ]
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            if failures := files.write(
+                Digest(digest.summary, record), scratch, files.WITH_PICTURES
+            ):
+                raise StoreError(_unwritten(scratch, failures))
+            paths = paths | {name: scratch / name for name in files.WITH_PICTURES}
         connection.call(lambda store: store.add_sweep(record, list(paths.values())))
 
 
 def read_folder(folder: Path) -> Digest:
+    """The sweep whose files are in a folder."""
     if not all((folder / name).is_file() for name in (files.RECORD, files.PARQUET)):
         raise InputError(f"{folder} does not hold a sweep's {files.RECORD} and {files.PARQUET}.")
     try:
@@ -70,16 +132,18 @@ def read_folder(folder: Path) -> Digest:
 
 
 def sync(digest: Digest, folder: Path, recorder: Recorder) -> None:
-    recorder.add(table.to_rows(digest.table))
-    _flush(digest.table, recorder)
-    with folders.staging(folder) as draft:
-        files.write_results(digest.table, draft)
-        for path in list(draft.iterdir()):
-            path.replace(folder / path.name)
-    _add_sweep(digest, folder, recorder)
+    """Record a sweep that is in a folder."""
+    rows = table.to_rows(digest.table)
+    recorder.expect(map(cells, rows))
+    recorder.add(rows)
+    # If the store fails now, the folder keeps the run ids that it has.
+    with Bar("Recording") as bar:
+        recorder.flush(bar.show)
+    _record(digest, folder, [name for name in files.NAMES if (folder / name).exists()], recorder)
 
 
 def require_sweep(store: Store, wanted: str | None) -> StoredSweep:
+    """The finished sweep that is named, or the latest. It is an error if there is none."""
     if found := store.find_sweep(wanted):
         return found
     where = f"in the experiment {store.address.experiment!r} of {store.address.shown}"
@@ -89,8 +153,8 @@ def require_sweep(store: Store, wanted: str | None) -> StoredSweep:
     raise InputError(f"There is no sweep {wanted!r} {where}. The latest are: {words.some(names)}")
 
 
-def fetch(store: Store, wanted: str | None) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """From the sweep's artifacts, which is quick, or else from its runs."""
+def fetch(store: Store, wanted: str | None) -> tuple[pd.DataFrame, SweepRecord]:
+    """A stored sweep's table and record, from its artifacts, or else more slowly from its runs."""
     sweep = require_sweep(store, wanted)
     record = store.sweep_record(sweep)
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""A plain connection to SQLite or PostgreSQL. Unlike MLflow's, it never migrates."""
+"""A plain connection to a store's database. Unlike MLflow's, it never migrates."""
 
 import contextlib
 import itertools
@@ -16,14 +16,19 @@ _ADVISORY_LOCK = int.from_bytes(b"gdbench")
 
 
 class Database:
+    """One connection. Statements mark their values with `?`, whatever the driver."""
+
     def __init__(self, address: Address) -> None:
         self.is_sqlite = address.dialect == "sqlite"
         self._connection: Any
+        self.most_values = _MOST_VALUES
         if address.file:
             uri = f"{address.file.as_uri()}?mode=rw"
             self._connection = sqlite3.connect(
                 uri, timeout=LOCK_SECONDS, isolation_level=None, uri=True
             )
+            allowed = self._connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+            self.most_values = min(allowed, _MOST_VALUES)
             # Room for a whole transaction, which then keeps readers out only while it commits.
             self.query("PRAGMA cache_size = -131072")
             return
@@ -41,8 +46,9 @@ class Database:
             )
         except ImportError as error:
             raise StoreError(
-                f"{address.shown} needs the driver {error.name}. For PostgreSQL, install "
-                "gdbench with its extra [postgres] and write postgresql+psycopg://."
+                f"{address.shown} needs the driver {error.name}. For PostgreSQL, install gdbench "
+                "with its extra [postgres] and write postgresql+psycopg://. For MySQL, install "
+                "pymysql and write mysql+pymysql://."
             ) from None
         self._connection = self._engine.raw_connection()
         if options:
@@ -54,10 +60,12 @@ class Database:
         return cursor
 
     def query(self, statement: str, *values: Any) -> list[Any]:
+        """Run a statement, and return its rows."""
         cursor = self._cursor(statement, values)
         return list(cursor.fetchall()) if cursor.description else []
 
     def tables(self) -> set[str]:
+        """The names of the tables."""
         if self.is_sqlite:
             return {name for (name,) in self.query("SELECT name FROM sqlite_master")}
         import sqlalchemy
@@ -65,13 +73,14 @@ class Database:
         return set(sqlalchemy.inspect(self._engine).get_table_names())
 
     def columns(self, table: str) -> set[str]:
+        """The names of a table's columns."""
         cursor = self._cursor(f"SELECT * FROM {table} WHERE 1 = 0", ())
         return {column[0] for column in cursor.description}
 
     def insert(
         self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], clash: str = ""
     ) -> None:
-        """Many rows a statement: each statement gives up the GIL, and must wait to get it back."""
+        """Add rows. `clash` says what to do with one whose key is taken."""
         target = f"{table} ({', '.join(columns)})"
         cursor = self._connection.cursor()
         if hasattr(cursor, "copy") and not clash:
@@ -79,7 +88,8 @@ class Database:
                 for row in rows:
                     stream.write_row(row)
             return
-        size, marks = _MOST_VALUES // len(columns), f"({','.join('?' * len(columns))})"
+        # Many rows a statement: each statement gives up the GIL, and must wait to get it back.
+        size, marks = self.most_values // len(columns), f"({','.join('?' * len(columns))})"
         ending = f" ON CONFLICT {clash}" if clash else ""
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
@@ -108,7 +118,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """One writer at a time among all gdbench processes."""
+        """A transaction that waits for those of all other gdbench processes."""
         self._begin()
         try:
             yield
@@ -119,4 +129,5 @@ class Database:
             raise
 
     def close(self) -> None:
+        """End the connection."""
         self._connection.close()

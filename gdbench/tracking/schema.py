@@ -8,17 +8,19 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import closing
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from gdbench import machine
-from gdbench.errors import StoreError
-from gdbench.tracking.address import Address
+from gdbench.errors import GdbenchError, StoreError
+from gdbench.tracking import artifacts
+from gdbench.tracking.address import Address, sqlite_uri
 from gdbench.tracking.database import Database
-from gdbench.tracking.quiet import QUIET, import_mlflow
+from gdbench.tracking.quiet import QUIET
 
 _POINT = ("key", "value", "timestamp", "step", "is_nan", "run_uuid")
 LAYOUT = {
@@ -43,14 +45,11 @@ LAYOUT = {
 }
 # Columns that the database fills in.
 _DEFAULTED = {"experiments": {"experiment_id", "workspace"}, "inputs": {"step"}}
-_CREATE = (
-    "import os, mlflow; mlflow.MlflowClient(os.environ['MLFLOW_TRACKING_URI']).get_experiment('0')"
-)
 
 
 @functools.cache
 def installed_revision() -> str:
-    """Read from MLflow's migration files, because importing it takes a second."""
+    """The installed MLflow's schema, read from its files because importing it takes a second."""
     folder = machine.library_folder("mlflow") / "store" / "db_migrations" / "versions"
     text = b"\n".join(path.read_bytes() for path in folder.glob("*.py")).decode()
     revisions = re.findall(r"^revision\b.*= ['\"](\w+)", text, re.MULTILINE)
@@ -59,7 +58,7 @@ def installed_revision() -> str:
 
 
 def revision(database: Database) -> str | None:
-    """None for a store that is not there yet, or whose creation was cut short."""
+    """A store's schema. None for a store that is not there yet, or whose creation is not over."""
     tables = database.tables()
     if "experiments" not in tables or not database.query("SELECT count(*) FROM experiments")[0][0]:
         return None
@@ -68,6 +67,7 @@ def revision(database: Database) -> str | None:
 
 
 def is_known(database: Database) -> bool:
+    """Whether the tables that gdbench writes have the columns that it expects."""
     return set(LAYOUT) <= database.tables() and all(
         database.columns(table) - _DEFAULTED.get(table, set()) == set(columns)
         for table, columns in LAYOUT.items()
@@ -75,6 +75,7 @@ def is_known(database: Database) -> bool:
 
 
 def other_version(address: Address, found: str) -> str:
+    """What to tell the user of a store whose schema is not the installed MLflow's."""
     return (
         f"{address.shown} was made by another MLflow version (schema {found}; the installed one "
         f"has {installed_revision()}), and gdbench never migrates a store. To open it with "
@@ -83,14 +84,25 @@ def other_version(address: Address, found: str) -> str:
     )
 
 
-def _have_mlflow_create(uri: str) -> None:
-    """In another process, so that the sweep computes meanwhile."""
-    environment = os.environ | QUIET | {"MLFLOW_TRACKING_URI": uri}
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-c", _CREATE]
-        done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise OSError(f"MLflow could not create it: {done.stderr.strip().splitlines()[-1:]}")
+def _have_mlflow_create(uri: str, root: str, waiting: Callable[[], None] = lambda: None) -> None:
+    """Calls `waiting` once a second. Ctrl-C does not reach the creating process."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("creation.py")), root]
+    with tempfile.TemporaryFile() as reason:
+        creator = subprocess.Popen(
+            command,
+            env=os.environ | QUIET | {"MLFLOW_TRACKING_URI": uri},
+            stdin=subprocess.DEVNULL,
+            stdout=reason,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        while creator.poll() is None:
+            waiting()
+            with suppress(subprocess.TimeoutExpired):
+                creator.wait(1)
+        if creator.returncode:
+            reason.seek(0)
+            raise OSError(f"MLflow could not create it. {reason.read().decode(errors='replace')}")
 
 
 def _template() -> Path:
@@ -99,37 +111,56 @@ def _template() -> Path:
     with FileLock(f"{path}.lock"):
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as folder:
-                _have_mlflow_create(f"sqlite:///{Path(folder) / path.name}")
-                (Path(folder) / path.name).replace(path)
+                draft = Path(folder) / path.name
+                _have_mlflow_create(sqlite_uri(draft), artifacts.location_of(Path(folder)))
+                draft.replace(path)
     return path
 
 
 def is_absent(file: Path) -> bool:
+    """Whether an SQLite store has yet to be created."""
     return not file.exists() or not file.stat().st_size
 
 
+def prepare(address: Address) -> None:
+    """Start on what a new SQLite store needs, while the sweep is being planned."""
+
+    def make_template(file: Path) -> None:
+        # `create_file` tries again, and reports what goes wrong.
+        with suppress(OSError, GdbenchError):
+            if is_absent(file):
+                _template()
+
+    if address.file:
+        threading.Thread(target=make_template, args=[address.file], daemon=True).start()
+
+
 def create_file(file: Path) -> None:
-    """Built under another name, so that the store is either whole or absent."""
+    """Create an SQLite store, under another name first so that it is either whole or absent."""
     template, draft = _template(), file.with_name(f"{file.name}.new")
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock", timeout=15):
-        if is_absent(file):
+        if not is_absent(file):
+            return
+        try:
             Path(f"{draft}-journal").unlink(missing_ok=True)
             shutil.copyfile(template, draft)
             with closing(sqlite3.connect(draft)) as connection, connection:
-                location = str(file.parent / "mlruns" / "0")
+                location = artifacts.location_of(file.parent / "mlruns" / "0")
                 connection.execute("UPDATE experiments SET artifact_location = ?", [location])
             draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
-def create_tables(address: Address, database: Database) -> None:
-    """In this process, so that a kill cannot leave MLflow at work with the lock gone."""
+def create_tables(address: Address, database: Database, answered: Callable[[], None]) -> None:
+    """Create a store in a database server, for as long as that takes and the server answers."""
     if database.is_sqlite:
         raise StoreError(f"{address.shown} is a database, but not MLflow's. Name another file.")
-    while not database.query("SELECT pg_try_advisory_lock(0, 1)")[0][0]:
-        time.sleep(0.1)
-    try:
-        if revision(database) is None:
-            import_mlflow().MlflowClient(address.uri).get_experiment("0")
-    finally:
-        database.query("SELECT pg_advisory_unlock(0, 1)")
+
+    def ask() -> None:
+        database.query("SELECT 1")
+        answered()
+
+    root = artifacts.location_of(artifacts.own_folder(address, "0").parent)
+    _have_mlflow_create(address.uri, root, ask)
