@@ -142,7 +142,7 @@ def test_the_smallest_of_the_nearly_fastest_is_chosen():
     rows = [
         row(lr, 0, "converged", steps_to_tol=n) for lr, n in {1: 50, 2: 24, 3: 20, 4: 45}.items()
     ]
-    assert chosen(*rows) == 2 and policy.good(pooled(*rows)) == (1, 2)
+    assert chosen(*rows) == 2 and policy.good(pooled(*rows), policy.NO_EDGE, 1) == (1, 2)
 
 
 def test_held_out_loss_decides_unless_it_is_nearly_the_same():
@@ -150,7 +150,11 @@ def test_held_out_loss_decides_unless_it_is_nearly_the_same():
         return [row(lr, 0.5 / lr, validation_loss=loss) for lr, loss in enumerate(held_out, 1)]
 
     assert chosen(*rows(0.3, 0.17, 1.41)) == 2 and chosen(*rows(0.3, 0.17, 0.171)) == 3
-    assert policy.good(pooled(*rows(0.3, 0.2, 0.17, 0.19, 1.41))) == (1, 3)
+    assert policy.good(rates := pooled(*rows(0.3, 0.2, 0.17, 0.19, 1.41)), policy.NO_EDGE, 2) == (
+        1,
+        3,
+    )
+    assert policy.good(rates, policy.NO_EDGE | {"refuted": [4]}, 2) == (1, 2)
 
 
 def test_what_does_not_beat_a_constant_or_leave_its_start_has_not_learned():

@@ -102,21 +102,21 @@ def evidence(option: Option, searching: bool) -> Iterator[str]:
     yield from _held_out(rows)
     if split := seed_split(rows):
         yield split
-    elif len(rows) > 1:
-        yield f"It is stable on all {len(rows)} seeds."
-    if option.checks:
-        yield _confirmation(option)
-    elif searching:
+    seeds = f"on all {len(rows)} seeds" if len(rows) > 1 and not split else ""
+    if held := [part for part in (seeds, _confirmation(option)) if part]:
+        yield f"It is stable {', and '.join(held)}."
+    if searching and not option.checks:
         yield "There was no time to confirm it on a longer run or on other seeds."
 
 
 def _confirmation(option: Option) -> str:
-    checks, used = option.checks, {row["seed"] for row in option.rows}
+    if not (checks := option.checks):
+        return ""
     steps, held = words.count(checks[0]["iterations"], "step"), sum(r["stable"] for r in checks)
-    if checks[0]["seed"] in used:
-        return f"It also held for {steps}."
+    if checks[0]["seed"] in {row["seed"] for row in option.rows}:
+        return f"for {steps} too"
     share = "" if held == len(checks) else f"{held} of "
-    return f"It also held for {steps} on {share}{words.count(len(checks), 'fresh seed')}."
+    return f"for {steps} on {share}{words.count(len(checks), 'fresh seed')}"
 
 
 def second_best(given: Option, cure: Option) -> str:
@@ -159,7 +159,9 @@ def ranges(option: Option, table: Sequence[Row]) -> Iterator[str]:
     yield f"As given, {option.label} is stable {stable}{ending}{theory}."
     if len(rates.intervals) > 1:
         yield "Some rates outside that range are stable too."
-    if (good := policy.good(rates)) and good[0] < good[1]:
+    assert group.recommended is not None
+    good = policy.good(rates, group.edge, group.recommended)
+    if good[0] < good[1]:
         yield f"Good rates: {rates.shown(*good)}."
     if refuted := group.edge.get("refuted"):
         yield f"lr={number(min(refuted), rates.digits)} failed in a longer run."

@@ -93,10 +93,7 @@ class Digest:
         found, frame = [], self.frame
         several = (frame["lr_min"] < frame["lr_max"]) & (frame["fastest_steps"] != 0)
         for end, remedy in (("lr_max", "try larger ones"), ("lr_min", "try smaller ones too")):
-            best = frame["recommended_lr"].fillna(
-                frame["fastest_lr"].where(frame["good_lr_min"] > 0)
-            )
-            at_end = frame[several & (best == frame[end])]
+            at_end = frame[several & (frame["recommended_lr"] == frame[end])]
             if len(at_end):
                 names = (at_end["optimizer"] + " on " + at_end["dataset"]).unique().tolist()
                 found.append(

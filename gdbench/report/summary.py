@@ -52,7 +52,8 @@ class Summary(Groups):
             "largest_stable_lr": rates.main_interval and rates.main_interval[1],
             "smallest_unstable_lr": rates.first_unstable,
         }
-        if good := group.edge.get("recommends", True) and policy.good(rates):
+        if group.recommended is not None:
+            good = policy.good(rates, group.edge, group.recommended)
             marked["good_lr_min"], marked["good_lr_max"] = good
         row |= {key: rates.lr[index] for key, index in marked.items() if index is not None}
         if group.fastest is not None:

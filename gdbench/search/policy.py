@@ -19,6 +19,8 @@ _NEARLY_FASTEST, _FAST_ENOUGH = 1.25, 2
 _SAME_HELD_OUT = 0.01
 # A rate that does nearly as well as the best gives up at most this share of its gain.
 _NEARLY_ALL = 0.05
+# A change is not worth making for less than this share of the loss without learning.
+_NEGLIGIBLE = 1e-3
 # Rates within this factor of each other are neighbours in a grid.
 _NEAR = 4
 
@@ -77,25 +79,23 @@ def recommended(rates: Rates, edge: Edge, below: float = math.inf) -> int | None
     return best_of(rates, chosen)
 
 
-def good(rates: Rates) -> tuple[int, int] | None:
-    """The ends of the unbroken run of stable rates that do nearly as well as the best."""
-    if rates.main_interval is None:
-        return None
-    among = np.arange(rates.main_interval[0], rates.main_interval[1] + 1)
-    if (best := best_of(rates, among[rates.learns[among]])) is None:
-        return None
+def good(rates: Rates, edge: Edge, best: int) -> tuple[int, int]:
+    """The ends of the unbroken run of stable rates that do nearly as well as the `best`."""
     has_held_out = math.isfinite(rates.held_out[best])
     loss = rates.held_out if has_held_out else rates.loss
     gain = rates.baseline - loss[best] if rates.baseline > loss[best] else abs(loss[best])
     nearly = rates.stable & rates.learns & (loss <= loss[best] + _NEARLY_ALL * gain)
+    nearly &= rates.lr < min(edge.get("refuted") or [math.inf])
     pace = rates.pace(best)
     if pace.level == rates.levels[-1] or (rates.has_floor and pace.level > 0):
         steps = rates.steps[:, rates.levels == pace.level][:, 0]
-        nearly &= steps <= _FAST_ENOUGH * np.nanmin(steps[nearly])
+        nearly &= steps <= _FAST_ENOUGH * np.nanmin(steps[nearly], initial=pace.steps)
     others = np.flatnonzero(~nearly)
-    return int(others[others < best].max(initial=-1)) + 1, (
-        int(others[others > best].min(initial=len(nearly))) - 1
+    below, above = (
+        others[others < best].max(initial=-1),
+        others[others > best].min(initial=len(loss)),
     )
+    return int(below) + 1, int(above) - 1
 
 
 class Standing(NamedTuple):
@@ -105,12 +105,14 @@ class Standing(NamedTuple):
         passes: over the data until it converged, a line search's too; infinity if it did not.
         loss: the final one.
         floor: the optimum, or 0 where none is known.
+        unit: the loss to be had without learning.
     """
 
     passes: Array
     loss: Array
     held_out: Array
     floor: float
+    unit: float
 
     @classmethod
     def of(cls, rows: Sequence[Row], evaluations: float = math.inf) -> "Standing":
@@ -128,7 +130,8 @@ class Standing(NamedTuple):
             )
         held_out = [row["validation_loss"] for row in rows]
         floor = float(np.nan_to_num(rows[0]["optimum_loss"]))
-        return cls(np.array(passes), np.array(losses), np.array(held_out), floor)
+        unit = abs(float(np.fmin(rows[0]["start_loss"], rows[0]["constant_loss"])))
+        return cls(np.array(passes), np.array(losses), np.array(held_out), floor, unit)
 
     @property
     def converges(self) -> bool:
@@ -152,9 +155,12 @@ class Standing(NamedTuple):
         if other is None:
             return True
         mine, theirs = (float(values.mean()) for values in self.compared(other))
+        if factor == 1:
+            return mine < theirs
         if self._decided_by_held_out(other):
-            factor **= 1 / 8
-        return mine < theirs and (factor == 1 or 0 <= mine * factor < theirs)
+            return mine * factor ** (1 / 8) < theirs
+        is_felt = self.converges or theirs - mine > _NEGLIGIBLE * self.unit
+        return is_felt and mine < theirs and mine * factor < theirs
 
     def ties(self, other: "Standing") -> bool:
         """Whether the ranges over the seeds overlap."""
