@@ -9,10 +9,11 @@ from gdbench import words
 from gdbench.kernels.layout import Array
 from gdbench.problems.builtin.supervised import Supervised
 from gdbench.problems.problem import Problem
-from gdbench.report.summary import Group, Summary
+from gdbench.report.summary import Summary
+from gdbench.search.groups import Group
 from gdbench.session.driver import weights_along
 from gdbench.session.live import Session
-from gdbench.session.record import longest_budgets, problems_of
+from gdbench.session.record import problems_of
 from gdbench.trials import Trial
 from gdbench.verdict.judge import log_steps
 
@@ -43,7 +44,7 @@ def _listed(values: Array) -> list[float | None]:
 
 def _chosen_rows(session: Session, groups: list[Group]) -> list[int]:
     """Every rate if they are few; otherwise each optimizer's best, and one that fails."""
-    groups = longest_budgets(session, groups)
+    groups = [group for group in groups if group.is_longest]
     every = [int(row) for group in groups for row in group.rates.row]
     if len(every) <= _MOST_PATHS:
         return every

@@ -17,7 +17,12 @@ MOST_TRIALS = 200_000
 _MOST_CURVES, _CURVES_A_GROUP = 4000, (4, 12)
 _LOSS, _GAP, _COUNT = "%.6g", "%.3g", "%.0f"
 _COUNTS = (*GAP_LEVELS, "steps_to_tol", "non_finite_step", "nan_step", "relapse_step", "spikes")
-_MARKS = ("lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr", "fastest_lr")
+_OF_GROUPS = (
+    *("lr_limit", "lr_limit_kind", "lr_guide", "edge_lr", "recommended_lr", "fastest_lr"),
+    "floor_loss",
+)
+# Only runs made elsewhere have the last two.
+_TEXTS = ("outcome", "unstable_because", "run_name", "run_status")
 
 
 def chart_data(digest: Digest) -> dict[str, Any]:
@@ -25,7 +30,7 @@ def chart_data(digest: Digest) -> dict[str, Any]:
     summary, frame, table = digest.summary, digest.frame, digest.table.iloc[:MOST_TRIALS]
     losses = ["start_loss", "final_loss", "peak_loss", *filter(is_metric, table.columns)]
     formats = dict.fromkeys(losses, _LOSS) | dict.fromkeys(_COUNTS, _COUNT) | {"gap": _GAP}
-    groups = pd.concat([frame[list(_MARKS)], _typical(digest)], axis=1)
+    groups = pd.concat([frame[list(_OF_GROUPS)], _typical(digest)], axis=1)
     return {
         "axes": {key: _coded(frame[key].map(_setting_text)) for key in summary.axes},
         "groups": {key: _listed(groups[key]) for key in groups},
@@ -36,12 +41,12 @@ def chart_data(digest: Digest) -> dict[str, Any]:
             "group": summary.group_of[:MOST_TRIALS].tolist(),
             "seed": table["seed"].tolist(),
             "stable": table["stable"].astype(int).tolist(),
-            **{key: _coded(table[key]) for key in ("lr", "outcome", "unstable_because")},
+            **{key: _coded(table[key]) for key in ("lr", *_TEXTS) if key in table},
         },
         "numbers": {
-            key: _joined(table[key].to_numpy(float), style)
+            key: _joined(summary.column(key)[:MOST_TRIALS], style)
             for key, style in formats.items()
-            if table[key].notna().any()
+            if not np.isnan(summary.column(key)).all()
         },
         "curves": _curves(digest),
         "profile": digest.profile(),

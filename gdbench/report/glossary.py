@@ -1,23 +1,32 @@
 """What the words of the report's tables mean, for a reader who has not seen the manual."""
 
-from gdbench.report.digest import Grid
+from gdbench.report.digest import Digest, Grid
 
-GAP = (
-    "The gap says how far the loss is above its floor, the lowest that it can reach. At a gap "
-    "of 0 it is there; at about 1 it has learned nothing."
+_GAP = (
+    "The gap says how far the loss is above its floor: the least possible loss, your target, or "
+    "else 0. A gap of 0.01 is 1% of the way from there up to a model that has learned nothing."
 )
+_BEST_LOSS = "Where the least possible loss is not known, steps count towards the sweep's best loss."
 _COLUMNS = {
     "use": "is the recommended rate",
+    "result": "is what it gives, as the steps to converge or the final loss",
+    "good rates": "do nearly as well as the best",
     "stable rates": "are those tried that held on every seed",
-    "good rates": "are the stable ones that do nearly as well as the best",
     "predicted": "is the limit that theory gives, or a rough guide to it",
-    "edge": "is the rate at which a search saw runs stop being stable",
-    "fastest": "is the rate that needed the fewest steps to the gap shown, or else ended lowest",
-    "passes": "is how often that run went through the data",
+    "edge": "is where a search saw runs stop being stable",
+    "fastest": "is the rate that needed the fewest steps",
+    "passes": "are its passes over the data",
+    "gradients": "are the gradients that it computed",
 }
 
 
-def meanings(table: Grid) -> list[str]:
-    """Paragraphs that explain the columns of a table of stable ranges."""
-    columns = [f"“{name}” {_COLUMNS[name]}" for name in table.header if name in _COLUMNS]
-    return ["; ".join(columns) + ".", GAP]
+def gap(digest: Digest) -> str:
+    """What a gap is, in this sweep."""
+    return f"{_GAP} {_BEST_LOSS}" if digest.summary.floors else _GAP
+
+
+def meanings(digest: Digest, table: Grid) -> list[str]:
+    """Paragraphs that explain a table of stable ranges."""
+    columns = "; ".join(f"“{name}” {_COLUMNS[name]}" for name in table.header if name in _COLUMNS)
+    has_gap = {"fastest", "gap over seeds"}.intersection(table.header)
+    return [f"{columns}.", gap(digest)] if has_gap else [f"{columns}."]

@@ -42,9 +42,9 @@ def _blocks(digest: Digest) -> Iterator[str]:
     yield from (f"**Note.** {escape(warning)}" for warning in digest.warnings)
     stability = digest.stability(100)
     yield from _table(stability, "summary.csv")
-    yield from map(escape, glossary.meanings(stability))
+    yield from map(escape, glossary.meanings(digest, stability))
     if (events := digest.events(15)).rows:
-        yield "## Runs that broke"
+        yield "## Unstable runs"
         yield from _table(events, "results.csv")
     yield "## How this was run"
     yield _code([record["command"]])

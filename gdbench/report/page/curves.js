@@ -89,7 +89,7 @@ function eachRate(rows, theme) {
   return rows.map((row, index) => {
     const isRecommended = rate(row) !== null && rate(row) === ofGroup("recommended_lr", row);
     const color = theme.ramp[Math.round((index / Math.max(1, rows.length - 1)) * (theme.ramp.length - 1))];
-    const name = rate(row) === null ? `run ${row + 1}` : `lr ${names[index]}`;
+    const name = rate(row) === null ? decoded("run_name", row) : `lr ${names[index]}`;
     return {
       row,
       label: name + (isRecommended ? " ☆" : ""),

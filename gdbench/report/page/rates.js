@@ -161,7 +161,9 @@ function speedFigure(series, level, unit, keys) {
   });
   const shown = traces.flatMap(({ x, y }) => x.filter((_, i) => y[i])).map(Math.log10);
   const gaps = new Set(series.map(({ rates }) => gapOf(level, rates[0][0])));
-  const goal = gaps.size === 1 ? `a gap of ${short([...gaps][0])}` : "convergence";
+  const best = ofGroup("floor_loss", series[0].rates[0][0]);
+  const above = best === null ? "" : `<br>above the best loss, ${short(best)}`;
+  const goal = gaps.size === 1 ? `a gap of ${short([...gaps][0])}${above}` : "convergence";
   return {
     traces,
     keys,

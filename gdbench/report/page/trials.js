@@ -9,10 +9,11 @@ const trials = {
 };
 const allRows = trials.group.map((_, row) => row);
 
-const rate = (row) => trials.lr.values[trials.lr.codes[row]];
-const outcome = (row) => trials.outcome.values[trials.outcome.codes[row]];
+const decoded = (name, row) => trials[name]?.values[trials[name].codes[row]] ?? null;
+const rate = (row) => decoded("lr", row);
+const outcome = (row) => decoded("outcome", row);
 const severity = (row) => data.outcomes.indexOf(outcome(row));
-const reason = (row) => trials.unstable_because.values[trials.unstable_because.codes[row]];
+const reason = (row) => decoded("unstable_because", row);
 // A column that is empty throughout is not sent.
 const value = (name, row) => trials[name]?.[row] ?? null;
 const ofGroup = (name, row) => data.groups[name]?.[trials.group[row]] ?? null;
@@ -123,13 +124,15 @@ function trialName(row) {
     trials.group[row],
   );
   const own = [rate(row) === null ? "" : `lr ${short(rate(row), 6)}`, hasSeeds ? `seed ${trials.seed[row]}` : ""];
-  return [wrapped(settings), own.filter(Boolean).join(", ")].filter(Boolean).join("<br>");
+  return [wrapped(decoded("run_name", row) ?? ""), wrapped(settings), own.filter(Boolean).join(", ")].filter(Boolean).join("<br>");
 }
 
 // A trial's numbers, as the lines of a tooltip.
 function trialLines(row) {
   const [start, end, peak, gap] = ["start_loss", "final_loss", "peak_loss", "gap"].map((name) => value(name, row));
   const lines = [trialName(row), `<b>${verdictText(row)}</b>`];
+  const status = decoded("run_status", row);
+  if (![null, "finished", "unknown"].includes(status)) lines.push(`the run's status: ${status}`);
   if (start !== null) lines.push(`loss from ${short(start, 6)} to ${end === null ? "NaN" : short(end, 6)}`);
   if (Number.isFinite(gap)) lines.push(`gap ${short(gap)} (relative height above the floor)`);
   if (peak > Math.max(start, end)) lines.push(`highest loss ${short(peak, 6)}`);
