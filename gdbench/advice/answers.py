@@ -13,8 +13,10 @@ from gdbench.advice.run_causes import run_causes
 from gdbench.advice.torch_lines import torch_lines
 from gdbench.plan import spelling
 from gdbench.report import causes
+from gdbench.results.columns import Cell
 from gdbench.results.finding import Finding
 from gdbench.results.record import Answer, Chart
+from gdbench.trials import Trial
 
 _MOST_ANSWERS = 200
 
@@ -23,6 +25,10 @@ def answers(inquiry: Inquiry) -> list[Answer]:
     """One for each problem, once the inquiry has run."""
     subjects = enumerate(inquiry.subjects()[:_MOST_ANSWERS])
     return [_Writer(inquiry, subject).write(place < MOST_EXAMINED) for place, subject in subjects]
+
+
+def _settings(trial: Trial) -> dict[str, Cell]:
+    return trial.setup.columns | {"lr": trial.lr, "iterations": trial.iterations}
 
 
 class _Writer:
@@ -62,9 +68,7 @@ class _Writer:
             details=list(self._details()),
             fit=sentences.fit(lead) if lead else "",
             charts=self._charts,
-            recommended=given
-            and given.trial.setup.columns
-            | {"lr": given.trial.lr, "iterations": given.trial.iterations},
+            recommended=_settings(given.trial) if given else None,
         )
 
     def _examine(self) -> None:

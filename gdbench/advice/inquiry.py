@@ -185,4 +185,4 @@ class Inquiry:
 
     def first_trial(self, subject: Subject) -> Trial:
         """A trial that stands for the problem."""
-        return self.session.trials[subject.groups[0].rows[0]]
+        return self.session.trials[int(subject.groups[0].rows[0])]

@@ -75,9 +75,12 @@ def ranked_options(session: Session, table: Groups, groups: Sequence[Group]) -> 
             options.append(Option(session.trials[places[0]], rows, label_of(group, groups), group))
     if not options:
         return []
-    pairs = list(zip(standings(options), options, strict=True))
-    order = functools.cmp_to_key(lambda a, b: b[0].beats(a[0]) - a[0].beats(b[0]))
-    return [option for _, option in sorted(pairs, key=order)]
+    found = standings(options)
+
+    def compare(one: int, other: int) -> int:
+        return found[other].beats(found[one]) - found[one].beats(found[other])
+
+    return [options[i] for i in sorted(range(len(options)), key=functools.cmp_to_key(compare))]
 
 
 def best_option(session: Session, table: Groups, groups: Sequence[Group]) -> Option | None:

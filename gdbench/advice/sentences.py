@@ -61,7 +61,7 @@ def _quality(option: Option) -> str:
 
 
 def _held_out(rows: Sequence[Row]) -> Iterator[str]:
-    loss = np.mean([row["validation_loss"] for row in rows])
+    loss = float(np.mean([row["validation_loss"] for row in rows]))
     accuracy = np.mean([row["validation_accuracy"] for row in rows])
     if math.isfinite(loss):
         share = f" and the accuracy {accuracy:.1%}" if math.isfinite(accuracy) else ""

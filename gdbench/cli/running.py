@@ -17,21 +17,23 @@ if TYPE_CHECKING:
 _MOST_LISTED = 60
 
 
-def _show_answer(digest: "Digest") -> None:
+def show_answer(digest: "Digest") -> None:
+    """Print a sweep's answer and its table of rates."""
     from gdbench.report import terminal
 
     print(terminal.render(digest), flush=True)
 
 
-def _show_files(_: "Digest", out: Path) -> None:
+def show_files(_: "Digest", out: Path) -> None:
+    """Print where a sweep's files are."""
     print(words.printable(f"\nReport: {out / 'report.html'}"))
     print(words.printable(f"Tables: {out / 'results.csv'}, summary.csv"))
 
 
 def show_report(digest: "Digest", out: Path) -> None:
     """Print a sweep's answer, and where its files are."""
-    _show_answer(digest)
-    _show_files(digest, out)
+    show_answer(digest)
+    show_files(digest, out)
 
 
 def run(request: Request, searching: bool) -> int:
@@ -44,9 +46,9 @@ def run(request: Request, searching: bool) -> int:
 
     def saved(digest: "Digest", out: Path) -> None:
         folders.append(out)
-        _show_files(digest, out)
+        show_files(digest, out)
 
-    digest = api.run(planned, searching, _show_answer, saved)
+    digest = api.run(planned, searching, show_answer, saved)
     record = digest.record
     print(
         words.printable(f"MLflow: {record['store']}; open it with {ui.command(record, *folders)}")
@@ -55,7 +57,7 @@ def run(request: Request, searching: bool) -> int:
     crashed = digest.table["outcome"] == Outcome.ERROR.value
     if searching:
         given = {rate for grid in planned.grids for rate in grid.axes["lr"]}
-        crashed &= digest.table["lr"].isin(given) | crashed.all()
+        crashed &= digest.table["lr"].isin(given) | bool(crashed.all())
     return int(crashed.any())
 
 

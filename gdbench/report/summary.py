@@ -62,7 +62,7 @@ class Summary(Groups):
             row |= self._at_recommended(group, group.recommended)
         return row
 
-    def _seconds_a_step(self, group: Group) -> float:
+    def seconds_a_step(self, group: Group) -> float:
         """The median over the group: one trial's share of its block's time varies a lot."""
         updates = np.fmin(*(self.column(key)[group.rows] for key in ("nan_step", "iterations")))
         seconds = self.column("wall_time_s")[group.rows] / np.maximum(updates, 1)
@@ -91,7 +91,7 @@ class Summary(Groups):
             "fastest_steps": pace.steps,
             "fastest_epochs": pace.steps * group.passes_per_step,
             "fastest_evaluations": evaluations,
-            "fastest_time_s": pace.steps * self._seconds_a_step(group),
+            "fastest_time_s": pace.steps * self.seconds_a_step(group),
             "best_gap": np.fmin.reduce(column("gap")[group.rows]),
             "best_loss": np.fmin.reduce(column("final_loss")[group.rows]),
             "converged_share": (column("outcome")[seeds] == Outcome.CONVERGED.value).mean(),

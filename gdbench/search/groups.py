@@ -67,6 +67,7 @@ class Groups:
     Attributes:
         axes: the settings that tell groups apart.
         group_of: each row's group.
+        counts: which rows say something about their rate.
         floors: by problem id, the lowest loss reached, where steps are counted towards that.
     """
 
@@ -74,7 +75,7 @@ class Groups:
         self.table, self.axes = table, swept_settings(table)
         self.group_of = _numbered(table, self.axes)
         self._columns: dict[str, Array] = {}
-        self._counts = self._evidence()
+        self.counts = self._evidence()
         self.floors = self._count_steps_to_best_losses()
         searched = table["trial_id"].isin(edges).to_numpy().nonzero()[0]
         found = {self.group_of[row]: edges[self.column("trial_id")[row]] for row in searched}
@@ -109,7 +110,7 @@ class Groups:
 
     def _count_steps_to_best_losses(self) -> dict[str, float]:
         column, floors = self.column, {}
-        is_open = self._counts & column("stable") & np.isnan(column("optimum_loss"))
+        is_open = self.counts & column("stable") & np.isnan(column("optimum_loss"))
         is_open &= np.isnan(column("target_loss").astype(float))
         for problem in set(column("problem_id")[is_open]):
             rows = np.flatnonzero(is_open & (column("problem_id") == problem))
@@ -121,7 +122,7 @@ class Groups:
         return floors
 
     def _group(self, rows: Array, edge: Edge, longer: list[Group]) -> Group:
-        column, rates = self.column, Rates.pooled(self.column, rows[self._counts[rows]])
+        column, rates = self.column, Rates.pooled(self.column, rows[self.counts[rows]])
         # A rate is not recommended for a short run if a longer one shows that it fails.
         failing = [g.rates.lr[i] for g in longer if (i := g.rates.first_unstable) is not None]
         first = rows[np.argmax(column("outcome")[rows] != "error")]
@@ -140,5 +141,5 @@ class Groups:
     def seeds_of(self, group: Group, index: int) -> Array:
         """The rows of all the trials at one of a group's rates."""
         is_at_rate = self.column("lr")[group.rows] == group.rates.lr[index]
-        rows: Array = group.rows[is_at_rate & self._counts[group.rows]]
+        rows: Array = group.rows[is_at_rate & self.counts[group.rows]]
         return rows

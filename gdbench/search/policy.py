@@ -158,9 +158,9 @@ class Standing(NamedTuple):
         if factor == 1:
             return mine < theirs
         if self._decided_by_held_out(other):
-            return mine * factor ** (1 / 8) < theirs
+            return bool(mine * factor ** (1 / 8) < theirs)
         is_felt = self.converges or theirs - mine > _NEGLIGIBLE * self.unit
-        return is_felt and mine < theirs and mine * factor < theirs
+        return bool(is_felt and mine < theirs and mine * factor < theirs)
 
     def ties(self, other: "Standing") -> bool:
         """Whether the ranges over the seeds overlap."""

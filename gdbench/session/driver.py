@@ -182,6 +182,7 @@ def _results(block: Block, judge: Judge, trace: Trace, ending: Ending) -> dict[s
         row = shared | verdict.columns()
         row.update(zip(columns, own, strict=True))
         row.update(weights=own_weights, lr_limit=rate, lr_limit_kind=kind and kind.value)
-        row["evaluations_to_tol"] = verdict.steps_to_tol * row["gradient_evaluations"] / budget
-        results[trial.id] = cast(Measured, row)
+        results[trial.id] = measured = cast(Measured, row)
+        each = measured["gradient_evaluations"] / budget
+        measured["evaluations_to_tol"] = verdict.steps_to_tol * each
     return results

@@ -65,6 +65,7 @@ class Session:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self._included]
         by_id = {trial.id: trial for trial in reversed(new)}
         if self.recorder and new:
+            self.recorder.expect({**t.setup.columns, "iterations": t.iterations} for t in new)
             problems = {t.id: t.setup.problem.digest for t in new if t.id not in self._measured}
             self._measured |= self.recorder.reusable(problems)
         rows: dict[str, Row] = {}
