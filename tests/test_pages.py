@@ -152,7 +152,7 @@ def test_a_sweep_that_has_not_finished_can_be_opened(cli, opened):
     client.delete_run(own.info.run_id)
     shutil.rmtree("outputs")
     assert opened("gdbench ui") == opened(f"gdbench ui outputs/{name}") == ("mlflow.db", name)
-    assert name in cli("ui", "nothing", status=2).err
+    assert "no sweep 'nothing'" in cli("ui", "nothing", status=2).err
 
 
 def test_a_password_is_asked_for_unless_the_environment_has_it(cli, monkeypatch):

@@ -108,7 +108,10 @@ def sync(request: Request, given: str | None) -> int:
 
 def _recorded_name(store: Store, wanted: str | None) -> str:
     """The name of a sweep that has runs in the store, though it may not have finished."""
-    return saving.require_sweep(store, wanted).name
+    names = store.sweep_names()
+    # An unfinished sweep has no files yet, but its usual folder has its name.
+    name = Path(wanted).name if wanted else next(iter(names), "")
+    return name if name in names else saving.require_sweep(store, wanted).name
 
 
 def ui(request: Request, sweep: str | None, port: int | None, browse: bool) -> int:

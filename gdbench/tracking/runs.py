@@ -54,11 +54,6 @@ class Run(NamedTuple):
     tags: dict[str, str]
     milliseconds: int
 
-    @property
-    def curve(self) -> list[tuple[int, float]]:
-        """The points of the metric `loss`."""
-        return self.curves.get("loss", [])
-
 
 def now() -> int:
     """The time in milliseconds, as MLflow counts it."""

@@ -15,7 +15,7 @@ import psutil
 
 from gdbench.errors import InputError, StoreError
 from gdbench.results.record import SweepRecord
-from gdbench.tracking.address import Address, redact
+from gdbench.tracking.address import DEFAULT_WORKSPACE, Address, redact
 from gdbench.tracking.quiet import QUIET
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
@@ -56,6 +56,8 @@ def serve(address: Address, port: int | None) -> Iterator[tuple[str, subprocess.
         "MLFLOW_BACKEND_STORE_URI": address.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
+    if address.workspace != DEFAULT_WORKSPACE:
+        settings["MLFLOW_ENABLE_WORKSPACES"] = "true"
     arguments = [
         sys.executable,
         "-P",

@@ -7,11 +7,13 @@ import json
 import math
 import random
 from typing import Any
+from urllib.parse import urlencode
 
 import numpy as np
 
 from gdbench.results.columns import Row, cells
 from gdbench.tracking import runs
+from gdbench.tracking.address import DEFAULT_WORKSPACE
 from gdbench.tracking.store import Store
 
 # Enough trials to tell which settings a sweep varies and which curves it has.
@@ -46,8 +48,10 @@ def save(store: Store, sweep: str) -> str:
     }
     key = f"gdbench-{sweep}"
     store.tag_experiment(f"mlflow.sharedViewState.{key}", json.dumps(state))
-    query = f"workflowType=machine_learning&viewStateShareKey={key}"
-    return f"/#/experiments/{store.experiment_id}/runs?{query}"
+    query = {"workflowType": "machine_learning", "viewStateShareKey": key}
+    if store.address.workspace != DEFAULT_WORKSPACE:
+        query["workspace"] = store.address.workspace
+    return f"/#/experiments/{store.experiment_id}/runs?{urlencode(query)}"
 
 
 def _column_widths(rows: list[Row]) -> dict[str, int]:
