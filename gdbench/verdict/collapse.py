@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
 from gdbench.verdict.evidence import Evidence
 
@@ -15,12 +16,21 @@ _FAINT_SPREAD = 0.01
 # Outputs that differ less than this between inputs differ by rounding, in any number format.
 _LARGEST_ROUNDING = 2e-6
 _AT_OPTIMUM = 1e-3
+_SKEWED = 4
 
 
 def _throw(run: Evidence) -> Array:
     """How far the loss rose early on. A late spike did not bring a run to where it already was."""
-    rise: Array = run.high[:2].max(axis=0) - np.maximum(run.seen.start, run.unskilled)
-    return rise - 2 * run.noise
+    throw: Array = run.high[:2].max(axis=0) - np.maximum(run.seen.start, run.unskilled)
+    throw -= run.resolution
+    if run.yardstick.facts.noise is Noise.LOSSES:
+        # The earliest local means are single batches, which may be as high as any by chance.
+        chance = (2 + 20 / run.spread.points) * np.maximum(run.spread.above, run.noise)
+        if not run.is_predictor:
+            # Where most samples are far below their mean, so may the start have been.
+            chance[run.spread.above > _SKEWED * run.spread.below] = np.inf
+        throw -= np.where(run.noisy, chance, 0)
+    return throw
 
 
 def _has_unlearned(run: Evidence) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,21 @@ from gdbench.verdict.yardstick import Yardstick
 
 def _by_quarter(eighths: Array) -> Array:
     return eighths.reshape(4, 2, -1)
+
+
+class Spread(NamedTuple):
+    """The lowest of some samples, and how far they reach below and above their mean."""
+
+    low: Array
+    below: Array
+    above: Array
+    points: Array
+
+    @property
+    def further_below(self) -> Array:
+        """How much lower than the lowest one more sample could be by chance."""
+        further: Array = self.below * (0.05 + 10 / self.points)
+        return further
 
 
 @dataclass(frozen=True)
@@ -77,23 +93,30 @@ class Evidence:
         return resolution
 
     @cached_property
-    def _dip(self) -> tuple[Array, Array]:
-        """The lowest sample of the second half, and how much lower one could be by chance."""
+    def spread(self) -> Spread:
+        """How the samples of the second half lie about their mean."""
         series = self.samples or self.seen
-        lowest, points = series.low[4:].min(axis=0), np.maximum(series.points[4:].sum(axis=0), 1)
-        return lowest, (series.mean[4:].mean(axis=0) - lowest) * (0.05 + 10 / points)
+        mean, points = series.mean[4:].mean(axis=0), np.maximum(series.points[4:].sum(axis=0), 1)
+        low, high = series.low[4:].min(axis=0), series.high[4:].max(axis=0)
+        return Spread(low, mean - low, high - mean, points)
 
     @cached_property
     def noise(self) -> Array:
         """How far below the late losses' mean one loss could lie by chance, or by rounding."""
         if not self.noisy.any():
             return self.resolution
-        series, (lowest, further) = self.samples or self.seen, self._dip
-        # Whichever is less: a trend inflates the first, and skewed noise the second.
-        chance = np.minimum(
-            series.mean[4:].mean(axis=0) - lowest + further, 3.5 * series.move[4:].mean(axis=0)
-        )
+        series, spread = self.samples or self.seen, self.spread
+        # A trend widens the spread, but hardly that within an eighth or between neighbours.
+        nearby = np.maximum(3.5 * series.move, 2.5 * (series.mean - series.low))[4:].mean(axis=0)
+        chance = np.minimum(spread.below + spread.further_below, nearby)
         noise: Array = np.where(self.noisy, chance, 0) + self.resolution
+        return noise
+
+    @cached_property
+    def noise_of_mean(self) -> Array:
+        """How far the mean of an eighth could be off by chance, or by rounding."""
+        share = np.minimum(3 / np.sqrt(self.spread.points), 1)
+        noise: Array = np.maximum(share * self.noise, self.resolution)
         return noise
 
     @cached_property
@@ -103,11 +126,11 @@ class Evidence:
         above: Array = self.end > start + self.noise
         if self.noisy.any():
             # A run that has been thrown high is very noisy there, which is no excuse.
-            lowest, further = self._dip
-            facts = self.yardstick.facts
-            worst = np.maximum(start, facts.constant_loss)
-            is_far = self.end > worst + (worst - self.yardstick.bottom) / 2
-            above |= self.noisy & (is_far | (lowest > start + further + self.resolution))
+            stays_above = self.spread.low - self.spread.further_below > start + self.resolution
+            worst = np.maximum(start, self.yardstick.facts.constant_loss)
+            is_far = self.end - self.noise_of_mean > worst + (worst - self.yardstick.bottom) / 2
+            is_clear = self.end - self.noise_of_mean > start + self.noise
+            above = np.where(self.noisy, is_clear | stays_above | is_far, above)
         return above
 
     @cached_property
@@ -129,7 +152,12 @@ class Evidence:
         stick = self.yardstick
         if stick.facts.convex or stick.has_optimum:
             return stick.unit
-        scale: Array = np.maximum(self.unskilled - self.bottom, 0)
+        scale: Array = self.unskilled - self.bottom
+        if np.isnan(stick.bottom):
+            # A run that has not yet beaten the constant shows how much there is by its own fall.
+            scale = np.maximum(scale, (self.seen.start - self.bottom) / 20)
+        if np.isnan(stick.bottom) or not self.is_predictor:
+            scale = np.maximum(scale, self.noise)
         return scale
 
     @cached_property

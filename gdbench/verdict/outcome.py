@@ -80,8 +80,7 @@ def _is_oscillating(run: Evidence, dying_down: Array) -> Array:
     # Nor has a run recovered that ends in a spike, or far above where it once stayed.
     lost = np.maximum(_LOST_GAINS, stick.tol) * run.scale
     bounces |= run.end - seen.best > 1.5 * lost + run.noise
-    doubt = run.resolution + run.noise / np.sqrt(np.maximum(seen.points[-1], 1))
-    bounces |= seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0) > lost + doubt
+    bounces |= seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0) > lost + run.noise_of_mean
     return bounces & ~dying_down
 
 

@@ -7,7 +7,7 @@ from gdbench.kernels.layout import Array
 # Independent noise turns the loss at two points in three, a trend at none, and a cycle of two
 # steps at every one.
 _FEWEST_TURNS, _MOST_TURNS = 0.3, 0.97
-_ENOUGH_TO_SEE_A_CYCLE = 16
+_FEW_POINTS = 16
 
 
 class LocalMeans:
@@ -54,11 +54,14 @@ class Roughness:
 
     def is_rough(self) -> Array:
         """Which runs turn as often as noise does."""
-        rough: Array = (self._turns >= _FEWEST_TURNS * np.maximum(self._chances, 1)).any(axis=0)
+        # Noise may turn a few points less often by chance.
+        expected = _FEWEST_TURNS * self._chances - np.where(self._chances < _FEW_POINTS, 1, 0)
+        whole, late = self._turns >= np.maximum(expected, 1)
+        rough: Array = whole | late
         return rough
 
     def alternates(self) -> Array:
         """Which runs end by going up and down in strict turn, as noise does not."""
         turns, chances = self._turns[1], self._chances[1]
-        strict: Array = (turns > _MOST_TURNS * chances) & (chances >= _ENOUGH_TO_SEE_A_CYCLE)
+        strict: Array = (turns > _MOST_TURNS * chances) & (chances >= _FEW_POINTS)
         return strict

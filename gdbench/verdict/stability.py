@@ -14,15 +14,16 @@ _HOPELESS_OVERSHOOT = 1e9
 
 def _highest_ordinary_loss(run: Evidence) -> Array:
     facts = run.yardstick.facts
-    untrained = getattr(facts, "untrained_loss", np.nan)
-    highest: Array = np.fmax(run.seen.start, np.fmax(facts.constant_loss, untrained))
+    highest: Array = np.fmax(run.seen.start, np.fmax(facts.constant_loss, facts.untrained_loss))
     return highest
 
 
 def has_overshot(run: Evidence) -> Array:
     """Whether its peak stood far higher above the bottom than a start or a constant does."""
     ordinary = _highest_ordinary_loss(run)
-    height = np.maximum(ordinary - run.bottom, run.yardstick.precision * abs(ordinary))
+    # A sampled start may have been a lucky one, so the height is at least the noise.
+    least = np.where(run.noisy, run.noise, run.yardstick.precision * abs(ordinary))
+    height = np.maximum(ordinary - run.bottom, least)
     overshot: Array = (run.peak - run.bottom > _OVERSHOOT * height) & (height > 0)
     return overshot
 

@@ -41,7 +41,7 @@ class Yardstick:
         self.floor = np.where(self.has_target, target, _or_zero(self.bottom))
 
         constant = first.constant_loss - _or_zero(first.lower_bound)
-        untrained = getattr(first, "untrained_loss", np.nan) - self.floor
+        untrained = first.untrained_loss - self.floor
         own = abs(start - self.floor)
         own = np.where(untrained > 0, np.minimum(own, _ABSURD_START * untrained), own)
         unit = np.full_like(own, constant) if constant > 0 else own
