@@ -234,6 +234,7 @@ class Digest:
             .clip(lower=1e-12)
             .groupby([solved["problem"], solved["optimizer"]])
             .min()
+            .dropna()
         )
         ratio = cost / cost.groupby(level="problem").transform("min")
         found = {name: sorted(part.tolist()) for name, part in ratio.groupby(level="optimizer")}

@@ -46,6 +46,9 @@ class Session:
         for setup in {trial.setup for trial in trials}:
             engine_for(setup)
         self._refuse_met_targets(trials)
+        if self.recorder:
+            kinds = dict.fromkeys((trial.setup, trial.iterations) for trial in trials)
+            self.recorder.expect(setup.columns | {"iterations": steps} for setup, steps in kinds)
         return trials
 
     def _refuse_met_targets(self, trials: Iterable[Trial]) -> None:
@@ -65,7 +68,6 @@ class Session:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self._included]
         by_id = {trial.id: trial for trial in reversed(new)}
         if self.recorder and new:
-            self.recorder.expect({**t.setup.columns, "iterations": t.iterations} for t in new)
             problems = {t.id: t.setup.problem.digest for t in new if t.id not in self._measured}
             self._measured |= self.recorder.reusable(problems)
         rows: dict[str, Row] = {}
