@@ -9,11 +9,12 @@ from typing import NoReturn
 from gdbench.errors import InputError
 from gdbench.plan.request import READING, Request
 
-COMMANDS = ("plan", "advise", "report", "ui", "sync")
+COMMANDS = ("plan", "advise", "judge", "report", "ui", "sync")
 _USAGE = """\
 gdbench [SETTINGS]                run a sweep, record it in MLflow, write its report
        gdbench advise [SETTINGS]         find each edge, recommend a rate, name the causes
        gdbench plan [SETTINGS]           list the trials, and run nothing
+       gdbench judge EXPERIMENT|FILE...  judge runs that were made elsewhere, from their logs
        gdbench report [SWEEP] [--out DIR]    rebuild a sweep's files from MLflow
        gdbench ui [SWEEP] [--port PORT]      open MLflow's UI on a sweep's runs
        gdbench sync DIR                  record a sweep whose store was unreachable"""
@@ -26,6 +27,15 @@ Which optimizer settings are stable, which is fastest, and why the others blow u
 
 Settings are Hydra overrides: key=value, or several values as a,b or range(), logspace(), glob()."""
 
+_JUDGING = """\
+Judge runs that were made elsewhere, and write a sweep's tables and report for them.
+
+  gdbench judge my-experiment tracking.uri=http://localhost:5000
+  gdbench judge lightning_logs
+  gdbench judge runs/*/trainer_state.json
+
+The loss, the rate and the params to group by are found under their usual names."""
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -34,7 +44,19 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{redact(message)}\nSee gdbench --help.")
 
 
+def _add_judging(made: argparse.ArgumentParser) -> None:
+    made.usage = "gdbench judge EXPERIMENT|FILE... [tracking.uri=URI] [options]"
+    made.description = _JUDGING
+    made.add_argument("--metric", metavar="NAME", help="the training loss")
+    made.add_argument("--lr", metavar="PARAM", help="the learning rate")
+    made.add_argument(
+        "--by", metavar="PARAMS", help="the params to group by (a comma list), or none"
+    )
+    made.add_argument("--tag", action="store_true", help="tag each MLflow run with its verdict")
+
+
 def parser(command: str = "") -> argparse.ArgumentParser:
+    """The parser of a command's words; with no command, of a sweep's."""
     made = _Parser(
         "gdbench",
         _USAGE,
@@ -54,7 +76,9 @@ def parser(command: str = "") -> argparse.ArgumentParser:
         made.add_argument("--no-browser", action="store_true", help="only print the link")
     elif command != "sync":
         made.add_argument("--out", metavar="DIR", help="the same as out=DIR")
-    if command in ("report", "ui", "sync"):
+    if command == "judge":
+        _add_judging(made)
+    if command in ("judge", "report", "ui", "sync"):
         return made
     made.add_argument(
         "--minutes", type=float, metavar="N", help="the same as minutes=N: a time budget for advise"
@@ -92,6 +116,7 @@ def parser(command: str = "") -> argparse.ArgumentParser:
 def request_of(
     arguments: argparse.Namespace, overrides: Sequence[str], words: Sequence[str]
 ) -> Request:
+    """What the flags and Hydra overrides ask for. `words` is the whole command, to be recorded."""
     from gdbench.plan.overrides import parse
 
     request = parse(overrides)

@@ -1,5 +1,6 @@
 """Dispatches a command, and turns errors into a message and an exit status."""
 
+import argparse
 import gc
 import logging
 import os
@@ -12,6 +13,22 @@ from gdbench.cli import arguments
 from gdbench.errors import GdbenchError, InputError
 
 
+def _settings_and_names(given: Sequence[str]) -> tuple[list[str], list[str]]:
+    """A word with `=` is a setting, unless it is a path, such as Hydra's folder `lr=0.1`."""
+    settings = [word for word in given if "=" in word and not os.path.exists(word)]  # noqa: PTH110
+    return settings, [word for word in given if word not in settings]
+
+
+def _judge(parser: argparse.ArgumentParser, given: argparse.Namespace, argv: Sequence[str]) -> int:
+    if given.help:
+        parser.print_help()
+        return 0
+    from gdbench.cli import judging
+
+    settings, sources = _settings_and_names(given.words)
+    return judging.judge(arguments.request_of(given, settings, argv), sources, given)
+
+
 def _dispatch(argv: Sequence[str]) -> int:
     command = argv[0] if argv and argv[0] in arguments.COMMANDS else ""
     parser = arguments.parser(command)
@@ -21,11 +38,12 @@ def _dispatch(argv: Sequence[str]) -> int:
 
         print(f"gdbench {metadata.version('gdbench')}")
         return 0
+    if command == "judge":
+        return _judge(parser, given, argv)
     if command in ("report", "ui", "sync") and not given.help:
         from gdbench.cli import stored
 
-        settings = [word for word in given.words if "=" in word and not os.path.isdir(word)]  # noqa: PTH112
-        names = [word for word in given.words if word not in settings]
+        settings, names = _settings_and_names(given.words)
         if len(names) > 1:
             raise InputError(f"gdbench {command} takes one sweep, not {len(names)}.")
         request, name = arguments.request_of(given, settings, argv), next(iter(names), None)
@@ -56,6 +74,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 
 def run(argv: Sequence[str]) -> int:
+    """Run a command, and return its exit status."""
     try:
         return _dispatch(argv)
     except GdbenchError as error:
@@ -73,6 +92,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    """The `gdbench` program."""
     log = logging.getLogger("gdbench")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -26,7 +26,8 @@ _SAYS_POSTAL_CODE = re.compile(
 )
 
 
-def _words(header: str) -> str:
+def words_of(header: str) -> str:
+    """A name's words in lower case, with one space between them."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", header))
     return " ".join(re.findall(r"[^\W_]+|°", spaced.casefold()))
 
@@ -40,7 +41,7 @@ def counts_rows(values: Array) -> bool:
 
 def is_identifier(header: str, column: Column) -> bool:
     """Whether a column's name and its values both say that it only tells the rows apart."""
-    name = _words(header)
+    name = words_of(header)
     # In capitals, NO is also nitric oxide.
     is_doubtful = header.strip() == "NO" or bool(_MAY_SAY_IDENTIFIER.fullmatch(name))
     is_plain = header.strip() != "NO" and bool(_SAYS_IDENTIFIER.fullmatch(name))
@@ -59,7 +60,7 @@ def counter_note(name: str) -> str:
 
 def postal_code_note(name: str, column: Column) -> str | None:
     """How a column that is named as a postal code was read; None for any other column."""
-    if not _SAYS_POSTAL_CODE.fullmatch(_words(name)):
+    if not _SAYS_POSTAL_CODE.fullmatch(words_of(name)):
         return None
     flag = f"--categorical {shlex.quote(name)}"
     if column.levels:

@@ -30,6 +30,8 @@ class Reading:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    # Leaves a text file's cells as they are written, so that `nan` differs from an empty cell.
+    as_text: bool = False
 
 
 @dataclass

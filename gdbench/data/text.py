@@ -28,6 +28,7 @@ def read(text: Text, reading: Reading) -> Table:
         start += 1
     require_room(text.lines, len(names))
     decimal, plain = _plain_columns(rows[start:], len(names), reading.decimal)
+    plain = [] if reading.as_text else plain
     width = max(len(names), *map(len, rows[start:]), 0)
     # After semicolons, a point that first appears far down the file may mark thousands.
     expected = decimal or ("," if separator == ";" else ".")

@@ -1,0 +1,5 @@
+optimizer:
+  name: SGD
+  lr: 0.01
+steps: 400
+seed: 0

@@ -1,0 +1,1 @@
+"""Judges runs that were made elsewhere, from the losses that they logged."""
