@@ -10,6 +10,8 @@ from gdbench.kernels.layout import Array
 from gdbench.verdict.tally import Summary
 from gdbench.verdict.yardstick import Yardstick
 
+_FEW_POINTS = 4
+
 
 def _by_quarter(eighths: Array) -> Array:
     return eighths.reshape(4, 2, -1)
@@ -107,8 +109,11 @@ class Evidence:
             return self.resolution
         series, spread = self.samples or self.seen, self.spread
         # A trend widens the spread, but hardly that within an eighth or between neighbours.
-        nearby = np.maximum(3.5 * series.move, 2.5 * (series.mean - series.low))[4:].mean(axis=0)
-        chance = np.minimum(spread.below + spread.further_below, nearby)
+        nearby = np.maximum(3.5 * series.move, 2.5 * (series.mean - series.low))
+        chance = np.minimum(spread.below + spread.further_below, nearby[4:].mean(axis=0))
+        # A run that has been thrown high is very noisy there, which is no excuse.
+        quietest = np.where(series.points >= _FEW_POINTS, nearby, np.inf).min(axis=0)
+        chance = np.minimum(chance, 4 * quietest)
         noise: Array = np.where(self.noisy, chance, 0) + self.resolution
         return noise
 
@@ -122,16 +127,19 @@ class Evidence:
     @cached_property
     def ends_above_start(self) -> Array:
         """Whether the loss ends above its start by more than its noise."""
-        start = self.seen.start
+        start, series = self.seen.start, self.samples or self.seen
         above: Array = self.end > start + self.noise
-        if self.noisy.any():
-            # A run that has been thrown high is very noisy there, which is no excuse.
-            stays_above = self.spread.low - self.spread.further_below > start + self.resolution
-            worst = np.maximum(start, self.yardstick.facts.constant_loss)
-            is_far = self.end - self.noise_of_mean > worst + (worst - self.yardstick.bottom) / 2
-            is_clear = self.end - self.noise_of_mean > start + self.noise
-            above = np.where(self.noisy, is_clear | stays_above | is_far, above)
-        return above
+        if not self.noisy.any():
+            return above
+        clearly = self.end - self.noise_of_mean > start + self.noise
+        # Wild noise may hide that. It cannot hide that the loss never comes back to its start,
+        stays_above = self.spread.low - self.spread.further_below > start + self.resolution
+        is_unsteady = np.ptp(series.mean, axis=0) > 2 * self.noise_of_mean
+        stays_above |= is_unsteady & (series.low[1:].min(axis=0) > start + self.resolution)
+        # or that it is far worse than a constant prediction too.
+        worst = np.maximum(start, self.yardstick.facts.constant_loss)
+        is_far = self.end - self.noise_of_mean > worst + (worst - self.yardstick.bottom) / 2
+        return np.where(self.noisy, clearly | stays_above | is_far, above)
 
     @cached_property
     def unskilled(self) -> Array:

@@ -93,10 +93,9 @@ class Judge:
         losses = np.array([seen.best, np.fmax(seen.peak, every_step.peak)])
         best, peak = np.where(np.isfinite(losses), losses, np.nan)
 
-        columns = (
-            *(outcome, np.equal(reasons, None), reasons, seen.start, best, peak, final, gap),
-            *(every_step.spikes.astype(int), *steps[:5], steps[5:].T),
-        )
-        numbers = zip(*(column.tolist() for column in columns), strict=True)
         curves = watch.curves(run.noisy, nan_step)
-        return [Verdict(*own, *curve) for own, curve in zip(numbers, curves, strict=True)]
+        is_stable = [reason is None for reason in reasons]
+        numbers = (seen.start, best, peak, final, gap, every_step.spikes.astype(int))
+        lists = (column.tolist() for column in (*numbers, *steps[:5], steps[5:].T))
+        rows = zip(outcome, is_stable, reasons, *lists, *curves, strict=True)
+        return list(map(Verdict._make, rows))

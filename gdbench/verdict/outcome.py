@@ -76,7 +76,9 @@ def _is_oscillating(run: Evidence, dying_down: Array) -> Array:
         bounces: Array = bounce > allowed + run.resolution
         return bounces & ~dying_down
     # One spike is no cycle: each of the last three eighths must stand above the best.
-    bounces = np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0) > allowed + run.noise
+    bounces = (
+        np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0) > allowed + run.noise
+    )
     # Nor has a run recovered that ends in a spike, or far above where it once stayed.
     lost = np.maximum(_LOST_GAINS, stick.tol) * run.scale
     bounces |= run.end - seen.best > 1.5 * lost + run.noise

@@ -11,12 +11,12 @@ _LOG_POINTS = 28
 _NO_NORMS = np.empty(0)
 
 
-class Curve(NamedTuple):
-    """One run's stored curve. `gradient_norm` is as long as `steps`, or empty."""
+class Curves(NamedTuple):
+    """The stored curves, with an array for each run. Its norms are one a step, or none."""
 
-    steps: Array
-    loss: Array
-    gradient_norm: Array
+    steps: list[Array]
+    losses: list[Array]
+    gradient_norms: list[Array]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,19 +81,17 @@ def curves(
     landmarks: tuple[Array, Array],
     gradients: Gradients | None,
     nan_step: Array,
-) -> list[Curve]:
+) -> Curves:
     """Each run's losses at `steps`, with its own landmarks put in. NaN once its weights are."""
     mark_steps, mark_losses = landmarks
-    norms = np.empty((len(losses), 0)) if gradients is None else gradients.on_curve
-    lost = steps >= nan_step[:, None]
+    lost, count = steps >= nan_step[:, None], len(losses)
     losses = np.where(lost, np.nan, losses)
-    if gradients is not None:
-        norms = np.where(lost, np.nan, norms)
-    found = [Curve(steps, *own) for own in zip(losses, norms, strict=True)]
+    norms = None if gradients is None else np.where(lost, np.nan, gradients.on_curve)
+    found = Curves([steps] * count, [*losses], [_NO_NORMS] * count if norms is None else [*norms])
 
     # Most runs have one landmark, their peak, and the curve has it already.
-    places = steps.searchsorted(mark_steps).clip(max=len(steps) - 1)
-    is_there = np.take_along_axis(losses, places, axis=1) == mark_losses
+    places = steps[:-1].searchsorted(mark_steps)
+    is_there = losses[np.arange(len(losses))[:, None], places] == mark_losses
     is_new = (mark_steps < nan_step[:, None]) & ~(is_there & (steps[places] == mark_steps))
     runs = np.flatnonzero(is_new.any(axis=1))
     if not len(runs):
@@ -101,18 +99,22 @@ def curves(
     # A stable sort puts a landmark before the curve's own point at that step, which then goes.
     beyond = steps[-1] + 1
     every = np.where(is_new[runs], mark_steps[runs], beyond).astype(np.int64)
-    every = np.hstack([every, np.tile(steps, (len(runs), 1))])
-    order = every.argsort(axis=1, kind="stable")
-    every = np.take_along_axis(every, order, axis=1)
-    keep = (np.diff(every, prepend=-1) > 0) & (every < beyond)
+    every = np.hstack([every, steps[None].repeat(len(runs), axis=0)])
+    order = every.argsort(axis=1, kind="stable") + every.shape[1] * np.arange(len(runs))[:, None]
+    every = every.take(order)
+    keep = every < beyond
+    keep[:, 1:] &= every[:, 1:] > every[:, :-1]
+    kept = order[keep]
 
     def merged(marks: Array, regular: Array) -> Array:
-        return np.take_along_axis(np.hstack([marks[runs], regular[runs]]), order, axis=1)[keep]
+        return np.hstack([marks[runs], regular[runs]]).take(kept)
 
-    all_steps, all_losses, all_norms = every[keep], merged(mark_losses, losses), _NO_NORMS
-    if gradients is not None:
-        all_norms = merged(gradients.at_landmarks[:, : mark_steps.shape[1]], norms)
+    merges = [(found.steps, every[keep]), (found.losses, merged(mark_losses, losses))]
+    if gradients is not None and norms is not None:
+        at_marks = gradients.at_landmarks[:, : mark_steps.shape[1]]
+        merges.append((found.gradient_norms, merged(at_marks, norms)))
     ends = keep.sum(axis=1).cumsum().tolist()
-    for run, first, stop in zip(runs.tolist(), [0, *ends], ends, strict=False):
-        found[run] = Curve(all_steps[first:stop], all_losses[first:stop], all_norms[first:stop])
+    for by_run, joined in merges:
+        for run, first, stop in zip(runs.tolist(), [0, *ends], ends, strict=False):
+            by_run[run] = joined[first:stop]
     return found

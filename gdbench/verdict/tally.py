@@ -69,12 +69,13 @@ class Tally:
         self._edges = np.append(-1, budget * np.arange(1, stats.WINDOWS + 1) // stats.WINDOWS)
         self._points = np.zeros(stats.WINDOWS, np.int64)
         self._last_step = -1
-        state = np.tile(_EMPTY, (len(start), 1))
+        state = _EMPTY[None].repeat(len(start), axis=0)
         state[:, stats.LEVEL : stats.LEVEL + stats.LEVELS] = levels.T
         state[:, stats.PREVIOUS] = state[:, stats.MEAN] = start
         state[:, stats.REFERENCE] = reference
         # The kernel works on a packed copy for the runs that the latest stretch had.
-        self._state, self._runs, self._packed = state, np.arange(0), pack(state[:0])
+        self._state, self._runs, self._packed = state, np.arange(0), state[:0]
+        self._is_current = True
 
     def add(self, steps: Array, values: Array, runs: Array) -> None:
         """Take in the next points: `values[i, j]` is the loss of `runs[j]` at `steps[i]`."""
@@ -92,10 +93,11 @@ class Tally:
             losses, since_last, cuts, self._packed, seen, self._stay, self._precision
         )
         self._points += cuts[1:] - cuts[:-1]
-        self._last_step = steps[-1]
+        self._last_step, self._is_current = steps[-1], False
 
     def _current(self) -> Array:
-        self._state[self._runs] = unpack(self._packed, len(self._runs))
+        if not self._is_current:
+            self._state[self._runs], self._is_current = unpack(self._packed, len(self._runs)), True
         return self._state
 
     def landmarks(self) -> tuple[Array, Array]:

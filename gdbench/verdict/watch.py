@@ -129,7 +129,7 @@ class Watch:
             noisy &= ~self._roughness.alternates()
         return noisy
 
-    def curves(self, noisy: Array, nan_step: Array) -> list[sketch.Curve]:
+    def curves(self, noisy: Array, nan_step: Array) -> sketch.Curves:
         """Each run's stored curve."""
         losses = self._curve
         if self._is_sampled:
