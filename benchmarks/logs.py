@@ -32,7 +32,7 @@ def fill(folder):
             points = list(zip(*(column.tolist() for column in columns), strict=True))
             store.execute(
                 "INSERT INTO runs (run_uuid, name, status, start_time, end_time, experiment_id, "
-                "lifecycle_stage) VALUES (?, ?, 'FINISHED', ?, ?, ?, 'active')",
+                "lifecycle_stage, user_id) VALUES (?, ?, 'FINISHED', ?, ?, ?, 'active', 'me')",
                 [run_id, f"run {number}", start, points[-1][1], experiment],
             )
             store.executemany(
