@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
+from urllib.parse import urlparse
 from urllib.request import urlopen
 
 import psutil
@@ -41,7 +46,7 @@ def running(command, **options):
 
 
 @contextlib.contextmanager
-def mlflow_server(folder, port=None):
+def mlflow_server(folder, port=None, options=()):
     port = port or free_port()
     command = [
         sys.executable,
@@ -55,7 +60,7 @@ def mlflow_server(folder, port=None):
         "--workers",
         2,
     ]
-    command += ["--backend-store-uri", f"sqlite:///{folder}/server.db"]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/server.db", *options]
     quiet = {
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_MODEL_CATALOG_URI": "",
@@ -106,6 +111,53 @@ def postgres():
             ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
             wait_for(lambda: subprocess.run(ready).returncode == 0)
             yield new_database
+
+
+@contextlib.contextmanager
+def mariadb():
+    """Yields the address of an empty database."""
+    import pymysql
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        port = free_port()
+        command = ["/usr/sbin/mariadbd", "--no-defaults", f"--datadir={folder}", f"--port={port}"]
+        command += ["--bind-address=127.0.0.1", f"--socket={folder}/socket", "--skip-grant-tables"]
+        with running([*command, f"--user={psutil.Process().username()}", "--debug-no-sync"]):
+            wait_for(lambda: is_listening(port))
+            with pymysql.connect(host="127.0.0.1", port=port) as connection:
+                connection.query("CREATE DATABASE runs CHARACTER SET utf8mb4")
+            yield f"mysql+pymysql://gdbench@127.0.0.1:{port}/runs"
+
+
+@contextlib.contextmanager
+def proxy(address, delay=0.0, intercept=lambda request: None):
+    """Yields an address that passes requests on after `delay`, unless `intercept` answers."""
+    port = urlparse(address).port
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
+                far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                while True:
+                    source = select.select([self.request, far], [], [])[0][0]
+                    if not (data := source.recv(2**20)):
+                        return
+                    if source is far:
+                        self.request.sendall(data)
+                    elif answer := intercept(data):
+                        self.request.sendall(answer)
+                        return
+                    else:
+                        time.sleep(delay)
+                        far.sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield address.replace(f":{port}", f":{server.server_address[1]}")
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager

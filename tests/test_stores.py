@@ -1,9 +1,12 @@
 """One suite for SQLite, PostgreSQL and a tracking server, read back with MLflow's own client."""
 
 import json
+import os
 import re
 import shutil
+import signal
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -14,6 +17,7 @@ import servers
 from helpers import assert_same_results, client_of, finish, process, runs_in, wait_for
 
 from gdbench.tracking import connect, runs
+from gdbench.tracking.address import Address
 from gdbench.tracking.client import ClientStore
 
 slow = pytest.mark.slow
@@ -232,6 +236,69 @@ def test_kills_while_a_new_database_gets_its_tables(new_database):
 
 
 @slow
+def test_a_folder_whose_name_is_too_long_for_the_database(cli, shared_database, monkeypatch):
+    store, deep = Store(shared_database), Path("d" * 150).absolute()
+    deep.mkdir()
+    monkeypatch.setenv("XDG_DATA_HOME", tempfile.mkdtemp(dir="/tmp"))
+    monkeypatch.chdir(deep)
+    cli("lr=0.01", *store.words)
+    assert len(store.client.list_artifacts(store.sweeps()[0].info.run_id)) == 7
+
+    # An experiment that already has such a location is mended.
+    import psycopg
+
+    with psycopg.connect(store.uri.replace("+psycopg", ""), autocommit=True) as connection:
+        connection.execute(
+            "UPDATE experiments SET artifact_location = %s || experiment_id WHERE name = %s",
+            [f"{deep}/mlflow-artifacts/", store.experiment],
+        )
+    cli("lr=0.02", *store.words)
+    assert len(store.runs()) == len(store.sweeps()) == 2
+    shutil.rmtree(os.environ["XDG_DATA_HOME"])
+
+
+@slow
+def test_a_distant_mysql_gets_whole_tables_whatever_stops_the_sweep(cli, monkeypatch):
+    import sqlalchemy
+
+    with servers.mariadb() as near, servers.proxy(near, delay=0.01) as far:
+        engine = sqlalchemy.create_engine(near)
+        cli("plan", "lr=0.01", f"tracking.uri={far}")
+        assert not sqlalchemy.inspect(engine).get_table_names()
+        running = process("lr=0.01", f"tracking.uri={far}", start_new_session=True)
+        wait_for(lambda: len(sqlalchemy.inspect(engine).get_table_names()) > 8)
+        os.killpg(running.pid, signal.SIGKILL)
+        running.communicate()
+        # The tables take much longer than this.
+        monkeypatch.setattr(connect, "_PATIENCE", 5)
+        first = cli("lr=0.01", f"tracking.uri={far}")
+        assert cli("lr=0.01,0.02", f"tracking.uri={near}").results.reused.tolist() == [True, False]
+        assert_same_results(
+            cli("report", first.folder.name, f"tracking.uri={near}").results, first.results
+        )
+        assert [run.info.status for run in runs_in(near)] == ["FINISHED"] * 2
+
+
+@slow
+def test_a_server_that_asks_for_patience_gets_it(cli, server, monkeypatch):
+    monkeypatch.setattr(connect, "_PATIENCE", 4)
+    refusals = []
+
+    def too_many(request):
+        if not refusals and b"runs/create" not in request:
+            return None
+        if refusals and time.monotonic() > refusals[0] + 7:
+            return None
+        refusals.append(time.monotonic())
+        return b"HTTP/1.0 429 Too Many Requests\r\nRetry-After: 2\r\nContent-Length: 0\r\n\r\n"
+
+    with servers.proxy(server, intercept=too_many) as busy:
+        store = Store(busy)
+        cli("lr=0.01,0.02", *store.words)
+        assert refusals and [run.info.status for run in store.runs()] == ["FINISHED"] * 2
+
+
+@slow
 def test_a_database_connection_that_is_cut_midway(cli, new_database):
     import psycopg
 
@@ -291,6 +358,28 @@ def test_a_run_that_a_kill_cut_short_is_finished(cli, server, monkeypatch):
     row = cli("lr=0.01", *store.words).results.iloc[0]
     (run,) = store.runs()
     assert (run.info.status, run.data.metrics["final_loss"]) == ("FINISHED", row.final_loss)
+
+
+def test_a_problems_own_metrics_survive_the_store(cli, store):
+    ran = cli("lr=0.01,0.02", "tracking.uri=sqlite:///first.db")
+    ran.results.assign(**{"validation_top 5%": [0.25, np.nan]}).to_parquet(
+        ran.folder / "results.parquet"
+    )
+    cli("sync", ran.folder, *store.words)
+    again = cli("lr=0.01,0.02", *store.words).results
+    assert again.reused.all()
+    np.testing.assert_array_equal(again["validation_top 5%"], [0.25, np.nan])
+    assert store.client.get_run(again.run_id[0]).data.metrics["validation_top 5_"] == 0.25
+
+
+def test_unfinished_sweeps_are_listed_too(cli, store, monkeypatch):
+    finished = cli("lr=0.01", *store.words).folder.name
+    with monkeypatch.context() as patch:
+        patch.setattr(runs, "sweep_run", lambda _: 1 / 0)
+        unfinished = cli("lr=0.02", *store.words, status=1).folder.name
+    address = Address.of({"tracking.uri": store.uri, "tracking.experiment": store.experiment})
+    with connect.Connection(address) as connection:
+        assert connection.call(lambda opened: opened.sweep_names()) == [unfinished, finished]
 
 
 def test_many_weights_survive_the_store(cli, store):
