@@ -16,6 +16,8 @@ for row in table.to_rows(table.read_parquet(Path(sys.argv[2]))):
     run, now = trial_run(row, "peer"), int(time.time() * 1000)
     run_id = client.create_run(experiment, now, run.tags, run.name).info.run_id
     metrics = [Metric(key, value, now, 0) for key, value in run.metrics.items()]
-    metrics += [Metric("loss", value, now, step) for step, value in run.curve]
+    metrics += [
+        Metric(key, value, now, step) for key, curve in run.curves.items() for step, value in curve
+    ]
     client.log_batch(run_id, metrics, [Param(*item) for item in run.params.items()])
     client.set_terminated(run_id)
