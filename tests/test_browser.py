@@ -186,7 +186,8 @@ def as_networks(table, _):
 
 def test_spikes_reasons_and_gradient_norms_are_shown(page, sweep, tmp_path):
     sections = drawn(page, browsers.doctored(sweep, tmp_path, as_networks))
-    assert sections - {"profile"} == {"map", "ends", "curves", "gradients", "pictures"}
+    assert sections == EVERYTHING - {"time"} | {"gradients"}
+    assert "above the best loss" in page.locator("#steps .ytitle").text_content()
     legend = page.locator("#map .legend").text_content()
     assert all(word in legend for word in ("overshoots on the way", "collapsed", "spikes"))
     spiky, overshot, collapsed, *_ = dict.fromkeys(filter(None, traces(page, "map")[0]["text"][0]))

@@ -15,7 +15,7 @@ SWEEP = ("optimizer=gd,adam", "optimizer.beta1=0.5,0.9", "lr=1,0.01,0.038,0.03")
 CELLS = """[...document.querySelectorAll('.ag-row .ag-cell')].map(cell => ({
     row: Number(cell.parentElement.getAttribute('row-index')),
     column: cell.getAttribute('col-id'),
-    text: cell.textContent,
+    text: (cell.querySelector('a') ?? cell).textContent,
     cut: [cell, ...cell.querySelectorAll('*')].some(e => e.scrollWidth > e.clientWidth + 1),
 }))"""
 
@@ -47,7 +47,7 @@ def assert_table_shows(page, results):
     for row in results.to_dict("records"):
         beta = f" beta1={row['optimizer.beta1']}" if row["optimizer"] == "adam" else ""
         own = shown.loc[f"{row['optimizer']} lr={row['lr']:g}{beta} line"]
-        assert own["tags.`outcome`"] == row["outcome"]
+        assert own["tags.`outcome`"] == row["outcome"] and own["duration"] != "0ms"
         if np.isfinite(row["final_loss"]):
             assert float(own["metrics.`final_loss`"]) == row["final_loss"]
 

@@ -30,15 +30,15 @@ def chart_data(digest: Digest) -> dict[str, Any]:
     summary, frame, table = digest.summary, digest.frame, digest.table.iloc[:MOST_TRIALS]
     losses = ["start_loss", "final_loss", "peak_loss", *filter(is_metric, table.columns)]
     formats = dict.fromkeys(losses, _LOSS) | dict.fromkeys(_COUNTS, _COUNT) | {"gap": _GAP}
-    groups = pd.concat([frame[list(_OF_GROUPS)], _typical(digest)], axis=1)
     return {
         "axes": {key: _coded(frame[key].map(_setting_text)) for key in summary.axes},
-        "groups": {key: _listed(groups[key]) for key in groups},
+        "groups": _of_groups(digest),
         "outcomes": list(Outcome),
         "has_floors": bool(_floors(table).notna().any()),
         "levels": GAP_LEVELS,
         "trials": {
             "group": summary.group_of[:MOST_TRIALS].tolist(),
+            "counts": summary.counts[:MOST_TRIALS].astype(int).tolist(),
             "seed": table["seed"].tolist(),
             "stable": table["stable"].astype(int).tolist(),
             **{key: _coded(table[key]) for key in ("lr", *_TEXTS) if key in table},
@@ -74,20 +74,14 @@ def _coded(column: pd.Series) -> dict[str, list[Any]]:
     return {"codes": codes.tolist(), "values": _listed(pd.Index(distinct))}
 
 
-def _typical(digest: Digest) -> pd.DataFrame:
-    """For each group, its `tol` and what a step costs.
-
-    A step takes the same work at every rate, while a single trial's time also depends on which
-    others ran beside it. So the cost is the median over the group.
-    """
-    table = digest.table
-    updates = table["nan_step"].fillna(table["iterations"]).replace(0, np.nan)
-    own = {
-        "tol": table["tol"],
-        "passes_per_step": table["epochs"] / updates,
-        "seconds_per_step": table["wall_time_s"] / updates,
-    }
-    return pd.DataFrame(own).astype(float).groupby(digest.summary.group_of).median()
+def _of_groups(digest: Digest) -> dict[str, list[Any]]:
+    summary = digest.summary
+    frame = digest.frame[list(_OF_GROUPS)].assign(
+        tol=[summary.column("tol")[group.rows[0]] for group in summary.groups],
+        passes_per_step=[group.passes_per_step for group in summary.groups],
+        seconds_per_step=[summary.seconds_a_step(group) for group in summary.groups],
+    )
+    return {key: _listed(frame[key]) for key in frame.columns}
 
 
 def _floors(table: pd.DataFrame) -> pd.Series:

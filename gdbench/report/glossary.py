@@ -6,7 +6,9 @@ _GAP = (
     "The gap says how far the loss is above its floor: the least possible loss, your target, or "
     "else 0. A gap of 0.01 is 1% of the way from there up to a model that has learned nothing."
 )
-_BEST_LOSS = "Where the least possible loss is not known, steps count towards the sweep's best loss."
+_BEST_LOSS = (
+    "Where the least possible loss is not known, steps count towards the sweep's best loss."
+)
 _COLUMNS = {
     "use": "is the recommended rate",
     "result": "is what it gives, as the steps to converge or the final loss",

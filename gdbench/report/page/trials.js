@@ -17,8 +17,8 @@ const reason = (row) => decoded("unstable_because", row);
 // A column that is empty throughout is not sent.
 const value = (name, row) => trials[name]?.[row] ?? null;
 const ofGroup = (name, row) => data.groups[name]?.[trials.group[row]] ?? null;
-// A run from a log may not say what its rate was.
-const ratedRows = allRows.filter((row) => rate(row) > 0);
+// A run from a log may not name its rate, or may have stopped too early to say anything of it.
+const ratedRows = allRows.filter((row) => trials.counts[row] && rate(row) > 0);
 const hasSeeds = new Set(trials.seed).size > 1;
 
 const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
@@ -124,7 +124,9 @@ function trialName(row) {
     trials.group[row],
   );
   const own = [rate(row) === null ? "" : `lr ${short(rate(row), 6)}`, hasSeeds ? `seed ${trials.seed[row]}` : ""];
-  return [wrapped(decoded("run_name", row) ?? ""), wrapped(settings), own.filter(Boolean).join(", ")].filter(Boolean).join("<br>");
+  return [wrapped(decoded("run_name", row) ?? ""), wrapped(settings), own.filter(Boolean).join(", ")]
+    .filter(Boolean)
+    .join("<br>");
 }
 
 // A trial's numbers, as the lines of a tooltip.
