@@ -173,6 +173,9 @@ SAVED = {
     "named": lambda table: table.assign(run="r" + table.lr.astype(str)).to_csv(
         "t.csv", index=False
     ),
+    "spaces": lambda table: Path("t.csv").write_text(
+        table.to_csv(index=False).replace(",7,", " ,7,")
+    ),
     "parquet": lambda table: table.to_parquet("t.parquet"),
     "json lines": write_json_lines,
     "no header": lambda table: [

@@ -44,9 +44,7 @@ def find_header(rows: list[Cells], stated: int | None) -> Header:
         return Header(_named(rows[stated - 1] if stated else None, width), stated, [])
     full = [i for i, row in enumerate(rows) if len(row) >= width and filled(row) > 1]
     if not full:
-        raise InputError(
-            "No table was found: it needs at least two columns, a feature and a target."
-        )
+        raise InputError("No table was found: it needs at least two columns.")
     body = [rows[i] for i in full[len(full) > 1 :][-100:]]
     numeric = [j for j in range(width) if _mostly_numbers([row[j] for row in body])]
     first = next((i for i in full if _is_data(rows[i], numeric)), full[0]) if numeric else full[0]

@@ -126,7 +126,11 @@ def _events(rows: list[Row], found: Findings) -> Iterator[str]:
     masked = [row for row, own in judged if own.was_masked]
     restarted = [row for row, own in judged if own.restarted]
 
-    yield from listing("NaN or infinity", [r for r in rows if r["outcome"] == Outcome.NON_FINITE])
+    broken = [row for row in rows if row["outcome"] == Outcome.NON_FINITE]
+    yield from listing("NaN or infinity", broken)
+    yield from listing(
+        "Finite again by the end", [r for r in broken if np.isfinite(r["final_loss"])]
+    )
     yield from listing("A logged loss that hides the NaN", masked, "The gradient norm shows it.")
     yield from listing("Stable, with spikes", [r for r in rows if r["stable"] and r["spikes"] > 0])
     for status, (label, remark) in _STATUS_WORDS.items():

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gdbench import words
 from gdbench.errors import InputError, unknown
 from gdbench.logs import names
@@ -88,7 +90,9 @@ def find_rates(log: Log, runs: Sequence[LoggedRun], named: str | None) -> Rates:
 def _peak(log: Log, run: LoggedRun, metric: str) -> float:
     if metric not in run.metrics:
         return math.nan
-    return _rate(f"{log.points(run.run_id, metric).values.max(initial=0):.7g}")
+    values = log.points(run.run_id, metric).values
+    # Seven digits undo the error of a rate that was logged in float32.
+    return _rate(f"{values[np.isfinite(values)].max(initial=0):.7g}")
 
 
 def _agreed(candidates: dict[str, list[float]], origin: str) -> Rates:

@@ -40,10 +40,14 @@ def read(path: Path) -> list[TableRun]:
     """The runs in a file that the data reader can open: text, Parquet or a workbook."""
     table = sources.read_table(path, Reading(as_text=True))
     headers = ["step", "loss"] if table.names == ["1", "2"] else table.names
-    frame = pd.DataFrame(dict(zip(headers, table.columns, strict=True)))
+    frame = pd.DataFrame(dict(zip(headers, map(_stripped, table.columns), strict=True)))
     if table.separator and _is_cut_off(path) and frame.iloc[-1:, -1].isna().all():
         frame = frame.iloc[:-1]
     return _runs_of(frame, table.decimal)
+
+
+def _stripped(column: pd.Series) -> pd.Series:
+    return column.str.strip() if isinstance(column.dtype, pd.StringDtype) else column
 
 
 def _is_cut_off(path: Path) -> bool:
