@@ -337,15 +337,24 @@ def test_bulk_runs_equal_the_clients(cli, request, monkeypatch, kind):
                 )
                 for key in run.data.metrics
             }
+            data = run.data.to_dictionary()
+            # A whole number that went through a table is written as a float.
+            record = runs.record_of(data["tags"])
+            data["tags"] = {k: v for k, v in data["tags"].items() if not k.startswith(runs.RECORD)}
             described[run.info.run_name] = (
                 info,
-                run.data.to_dictionary(),
+                data,
+                record,
                 history,
                 run.inputs.to_dictionary(),
             )
         return described
 
-    assert seen(bulk) == seen(client) and len(seen(bulk)) == 7
+    ours, theirs = seen(bulk), seen(client)
+    assert len(ours) == len(theirs) == 7
+    for name, parts in ours.items():
+        for part, same_part in zip(parts, theirs[name], strict=True):
+            assert part == same_part
 
 
 @slow
