@@ -297,3 +297,22 @@ def test_advice_on_a_function():
     )
     assert advice.summary.edge_lr[0] == pytest.approx(0.2, rel=0.1)
     assert 0.05 < advice.recommended["lr"] < 0.18
+
+
+def test_a_cure_that_changes_the_loss_does_not_open_the_answer():
+    advice = gdbench.advise(dataset=CASES / "separable.csv", optimizer="gd", scale="standard")
+    (cure,) = (finding["cure"] for finding in advice.findings if finding["kind"] == "separable")
+    assert one(dataset=CASES / "separable.csv", scale="standard", **cure)["outcome"] == "converged"
+    (call,) = (line for line in advice.text.splitlines() if "gdbench.sweep(" in line)
+    assert "l2" in cure and "l2" not in call
+
+
+def test_zero_over_zero_is_named_and_is_no_overflow():
+    x = np.column_stack([np.arange(5.0) - 2, np.zeros(5)])
+    settings = {"dataset": (x, 3 * x[:, 0]), "optimizer": "adagrad", "optimizer.eps": 0}
+    advice = gdbench.advise(**settings, lr=0.1)
+    (cure,) = (
+        finding["cure"] for finding in advice.findings if finding["kind"] == "zero_over_zero"
+    )
+    assert advice.recommended is None and one(**settings | cure)["stable"]
+    assert "NaN at step 1" in said(advice) and "overflow" not in said(advice)

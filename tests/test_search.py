@@ -189,3 +189,25 @@ def test_settings_are_compared_by_their_gradients():
 def test_a_tie_needs_overlapping_seeds():
     first, second, third = (Standing.of([row(1, a), row(1, a + 0.1)]) for a in (0.2, 0.25, 0.31))
     assert first.ties(second) and second.ties(first) and not first.ties(third)
+
+
+def test_a_rate_must_have_been_run_on_every_seed():
+    assert chosen(row(1, 0.5), row(1, 0.5, seed=1), row(2, 0.1)) == 1
+
+
+def test_a_rate_just_above_a_failure_is_passed_over():
+    assert chosen(row(1, outcome="oscillating"), row(2, 0.1), row(3, 0.2), row(4, 0.3)) == 3
+
+
+def test_a_rate_that_ends_lowest_must_also_get_close_in_time():
+    def near(lr, loss, steps):
+        return row(lr, loss, optimum_loss=0.1, **{"steps_to_1e-1": steps})
+
+    assert chosen(near(1, 0.11, 90), near(2, 0.12, 40), near(3, 0.13, 25)) == 2
+
+
+def test_steps_are_the_worst_seeds():
+    def converging(lr, steps):
+        return [row(lr, 0, "converged", seed, steps_to_tol=n) for seed, n in enumerate(steps)]
+
+    assert chosen(*converging(1, [10, 90]), *converging(2, [40, 50])) == 2

@@ -7,7 +7,9 @@ from gdbench import machine
 from gdbench.advice import options, sentences
 from gdbench.advice.case import Diagnosis
 from gdbench.advice.data_causes import data_causes
+from gdbench.advice.evidence import evidence
 from gdbench.advice.inquiry import MOST_EXAMINED, Inquiry, Subject
+from gdbench.advice.no_rate import why_no_rate
 from gdbench.advice.options import Option
 from gdbench.advice.run_causes import run_causes
 from gdbench.advice.torch_lines import torch_lines
@@ -93,12 +95,9 @@ class _Writer:
 
     def _better_rate(self) -> Option | None:
         """For a plain sweep of a built-in model that has no rate to offer but the user's own."""
-        groups, own = self._subject.groups, self._subject.own
-        only_own = (
-            len(own)
-            == sum(len(group.rates.lr) for group in groups if group.is_longest)
-            == len(groups[0].rates.lr)
-        )
+        groups = [group for group in self._subject.groups if group.is_longest]
+        rates = groups[0].rates
+        only_own = len(groups) == 1 and len(self._subject.own) == len(rates.lr)
         is_wanted = not self._inquiry.searching and (only_own or not self._given)
         if not is_wanted or self._like.setup.problem.is_users_code:
             return None
@@ -108,8 +107,9 @@ class _Writer:
         found = options.proven(self._lab, whole, self._seeds, {}, confirm=False)
         if not found or not options.is_better(found, self._given, 1.5):
             return None
-        if any(sentences.is_contradicted(found.trial, group) for group in groups[:1]):
-            return None
+        above = rates.first_unstable
+        if rates.main_interval and above is not None and rates.lr[above] <= found.trial.lr:
+            return None  # The sweep itself saw a lower rate fail.
         return dataclasses.replace(found, label=options.label_of(groups[0], groups))
 
     def _with_causes(self, diagnosed: list[Finding]) -> list[Finding]:
@@ -130,10 +130,10 @@ class _Writer:
         if self._diagnosis.not_the_rate:
             yield self._diagnosis.not_the_rate
         elif not lead:
-            yield from sentences.why_no_rate(inquiry, subject)
+            yield from why_no_rate(inquiry, subject)
         if lead:
             yield sentences.headline(lead)
-            yield " ".join(sentences.evidence(lead, inquiry.searching))
+            yield " ".join(evidence(lead, inquiry.searching))
         if not self._diagnosis.not_the_rate:
             for group, index in subject.own:
                 rows = [row for _, row in inquiry.results(group, index)]

@@ -2,25 +2,26 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from gdbench import machine, usercode
+from gdbench import usercode
 from gdbench.engines.choice import engine_for
 from gdbench.engines.engine import Block, Cohort, Runner
 from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
-from gdbench.results.columns import MOST_WEIGHTS, Instability, Measured, Outcome, blank
+from gdbench.results.columns import Measured
+from gdbench.session.ledger import Ledger, crashed
 from gdbench.trace import Ending, Trace
 from gdbench.trials import Setup, Trial
-from gdbench.verdict.judge import Judge, log_steps
+from gdbench.verdict.judge import log_steps
 
 # Between two returns to Python, where progress is shown and Ctrl-C is heard.
 _STRETCH_SECONDS, _FIRST_STRETCH_WORK = 0.1, 1e8
 log = logging.getLogger("gdbench")
+__all__ = ["Progress", "checkpoints_for", "crashed", "run_block", "weights_along"]
 
 
 class Progress(NamedTuple):
@@ -41,16 +42,6 @@ def checkpoints_for(setup: Setup, budget: int) -> Array | None:
     affordable = budget * (setup.batch or problem.rows) // (8 * problem.rows_to_evaluate)
     even, logarithmic = 8 * min(max(affordable // 16, 2), 16), min(max(affordable // 2, 8), 96)
     return np.union1d(budget * np.arange(even + 1) // even, log_steps(budget, logarithmic))
-
-
-def crashed(message: str) -> Measured:
-    """The results of a trial that the user's code, or the loss of its job, cut short."""
-    ending = {"outcome": str(Outcome.ERROR), "unstable_because": str(Instability.OUTCOME)}
-    return cast(Measured, blank() | ending | {"stable": False, "error": message})
-
-
-# Stands for the results of a trial that a search stopped, which are neither shown nor kept.
-GIVEN_UP = crashed("It was stopped once it was beyond saving.")
 
 
 def run_block(block: Block, impatient: bool = False) -> Iterator[Progress]:
@@ -106,83 +97,15 @@ def _traces(block: Block, checkpoints: Array | None) -> Iterator[tuple[Runner, T
 
 
 def _judged(block: Block, impatient: bool) -> Iterator[Progress]:
-    leaders, last = block.leaders, block.budgets[-1]
-    with block.setup.problem.surroundings():
-        facts = [trial.setup.facts for trial in leaders]
-    rates = np.array([trial.lr for trial in leaders])
+    last = block.budgets[-1]
     own = {budget: checkpoints_for(block.setup, budget) for budget in block.budgets}
-    judges = {budget: Judge(budget, facts, rates, steps) for budget, steps in own.items()}
     sparse = [steps for steps in own.values() if steps is not None]
-    errors: dict[int, str] = {}
-    counts: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
-    reached, given_up = -1, np.zeros(len(leaders), bool)
+    ledger, reached = Ledger(block, own), -1
     for runner, trace in _traces(block, np.unique(np.concatenate(sparse)) if sparse else None):
-        errors |= trace.errors
-        if trace.evaluations:
-            for run, values in zip(trace.runs.tolist(), trace.evaluations.values.T, strict=True):
-                counts[run].append((trace.evaluations.steps, values.copy()))
-        for judge in judges.values():
-            judge.observe(trace)
-        ended = trace.nan_step <= runner.step
-        ended[list(errors)] = True
+        ledger.observe(trace)
         if impatient and len(own) == 1 and runner.step < last:
-            hopeless = judges[last].beyond_saving() & ~ended & ~given_up
-            runner.abandon(np.flatnonzero(hopeless))
-            given_up |= hopeless
-        is_over = (ended | given_up).all()
-        step = last if is_over else runner.step
-        results: dict[str, Measured] = {}
-        for budget in list(judges):
-            if budget <= step:
-                lost = Ending(np.empty((len(leaders), 0)), runner.seconds)
-                ending = trace.endings.get(budget, lost)
-                results |= _results(block, judges.pop(budget), trace, ending)
-                for run, parts in counts.items():
-                    row = results[block.trajectories[run][budget].id]
-                    steps, totals = map(np.concatenate, zip(*parts, strict=True))
-                    row["evaluations_to_tol"] = float(np.interp(row["steps_to_tol"], steps, totals))
-                for run, message in errors.items():
-                    results[block.trajectories[run][budget].id] = crashed(message)
-                for run in np.flatnonzero(given_up):
-                    del results[block.trajectories[run][budget].id]
-        yield Progress((step - reached) / (last + 1), results)
-        reached = step
-        if is_over:
+            runner.abandon(ledger.give_up())
+        step = last if ledger.is_over(runner.step) else runner.step
+        yield Progress((step - reached) / (last + 1), ledger.results_until(step, runner.seconds))
+        if (reached := step) == last:
             return
-
-
-def _results(block: Block, judge: Judge, trace: Trace, ending: Ending) -> dict[str, Measured]:
-    setup, budget = block.setup, judge.budget
-    problem, updates = setup.problem, np.minimum(trace.nan_step, budget)
-    weights = ending.weights
-    if problem.size > MOST_WEIGHTS and not problem.table_form:
-        weights = weights[:, :0]
-    elif not weights.shape[1]:
-        weights = np.full((len(weights), problem.size), np.nan)
-    weights[trace.nan_step <= budget] = np.nan
-    counted = ending.gradient_evaluations
-    columns = {
-        "wall_time_s": ending.seconds,
-        "epochs": updates / setup.updates_per_epoch,
-        "gradient_evaluations": updates * setup.accumulate if counted is None else counted,
-        **problem.scores(weights, setup.dtype),
-        **ending.scores,
-    }
-    with problem.surroundings():
-        shared = blank() | {"machine": machine.description(), "lr_guide": problem.guide}
-    shared |= {"optimum_loss": problem.optimum_loss, "constant_loss": problem.constant_loss}
-    numbers = zip(*(column.tolist() for column in columns.values()), strict=True)
-    kept = weights if problem.size <= MOST_WEIGHTS else np.empty((len(weights), 0))
-    results = {}
-    for trajectory, verdict, own_weights, own in zip(
-        block.trajectories, judge.verdicts(ending), kept, numbers, strict=True
-    ):
-        trial = trajectory[budget]
-        rate, kind = trial.setup.limit
-        row = shared | verdict.columns()
-        row.update(zip(columns, own, strict=True))
-        row.update(weights=own_weights, lr_limit=rate, lr_limit_kind=kind and kind.value)
-        results[trial.id] = measured = cast(Measured, row)
-        each = measured["gradient_evaluations"] / budget
-        measured["evaluations_to_tol"] = verdict.steps_to_tol * each
-    return results

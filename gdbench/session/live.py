@@ -12,7 +12,8 @@ from gdbench.engines.choice import engine_for
 from gdbench.errors import InputError
 from gdbench.plan.planner import Planner
 from gdbench.results.columns import Measured, Row
-from gdbench.session.driver import GIVEN_UP, Progress
+from gdbench.session.driver import Progress
+from gdbench.session.ledger import GIVEN_UP
 from gdbench.session.pool import run_blocks
 from gdbench.session.progress import Bar
 from gdbench.trials import Trial

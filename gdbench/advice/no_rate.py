@@ -1,0 +1,62 @@
+"""Says why an answer recommends nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdbench import words
+from gdbench.advice import options
+from gdbench.advice.evidence import seed_split
+from gdbench.advice.inquiry import Inquiry, Subject
+from gdbench.report import phrases
+from gdbench.results.columns import Outcome, Row
+from gdbench.search.groups import Group
+from gdbench.words import number
+
+
+def why_no_rate(inquiry: Inquiry, subject: Subject) -> Iterator[str]:
+    """The opening of an answer that recommends nothing."""
+    groups = [group for group in subject.groups if group.is_longest]
+    rows = [inquiry.session.rows[row] for group in groups for row in group.rows]
+    learning = [(g, int(i)) for g in groups for i in np.flatnonzero(g.rates.learns)]
+    if learning:
+        yield from _almost(inquiry, subject, learning)
+    elif all(row["outcome"] == Outcome.ERROR for row in rows):
+        yield f"Every trial crashed, so no rate is recommended. The first: {rows[0]['error']}"
+    elif stable := [row for row in rows if row["stable"]]:
+        best = min(stable, key=lambda row: row["final_loss"])
+        constant = best["constant_loss"]
+        against = f"; a constant prediction has {number(constant)}" if constant > 0 else ""
+        yield (
+            "Nothing learns, so no rate is recommended. The best stable trial, "
+            f"{best['optimizer']} at lr={number(best['lr'])}, {phrases.result([best])}{against}."
+        )
+    else:
+        yield "No rate was stable and nothing learns, so no rate is recommended."
+    if not inquiry.searching:
+        yield "`gdbench advise` with the same settings tries more rates, and looks for the cause."
+
+
+def _almost(inquiry: Inquiry, subject: Subject, learning: list[tuple[Group, int]]) -> Iterator[str]:
+    """Some rates learn, but none has room above it, holds for longer, or suits every seed."""
+
+    def rows_of(place: tuple[Group, int]) -> list[Row]:
+        return [row for _, row in inquiry.results(*place)]
+
+    def merit(place: tuple[Group, int]) -> tuple[int, float]:
+        losses = [row["final_loss"] for row in rows_of(place) if row["stable"]]
+        return -len(losses), float(np.median(losses))
+
+    group, index = min(learning, key=merit)
+    rows = rows_of((group, index))
+    name = f"{options.label_of(group, subject.groups)} at lr={group.rates.shown(index)}"
+    if split := seed_split(rows):
+        yield f"No rate works on every seed, so none is recommended. With {name}, {split}"
+        return
+    if refuted := group.edge.get("refuted"):
+        lack = f"the {words.count(len(refuted), 'rate')} put to a longer run all failed it"
+    elif inquiry.is_cut_short:
+        lack = "there was no time to run one on every seed"
+    else:
+        lack = "each one that learns is too near to one that fails, or above it"
+    yield f"No rate is recommended: {lack}. The best, {name}, {phrases.result(rows)}."
