@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# The tests run with the BLAS kernels that this processor gets by default.
+DEFAULT_BLAS = $(addprefix -u ,$(filter OPENBLAS_%,$(.VARIABLES)))
 
 .PHONY: demo test benchmarks
 
@@ -7,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/gdbench
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	env $(DEFAULT_BLAS) $(BIN)/pytest -q -n auto --maxprocesses 4
 
 benchmarks: .venv/installed
 	$(BIN)/pip install -q -e '.[benchmarks]'
