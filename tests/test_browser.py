@@ -165,7 +165,8 @@ def test_curves_tell_the_step_and_the_loss_and_can_be_overlaid(page, sweep, resu
     choose(page, "curves", "a line for each", "optimizer and its settings, at its best rate")
     lines = [trace for trace in traces(page, "curves") if trace["mode"] == "lines"]
     for line, variant, lr in zip(lines, VARIANTS, best, strict=True):
-        row = results[(results.variant == variant) & (results.lr == lr)].iloc[0]
+        seeds = results[(results.variant == variant) & (results.lr == lr)]
+        row = seeds.loc[seeds.spikes.idxmax()]
         np.testing.assert_allclose(line["y"], row.curve_loss, rtol=1e-5, atol=1e-40)
     page.locator("#curves .legend button", has_text="sgd").click()
     assert page.locator("#curves .js-line").count() == 3
@@ -285,6 +286,24 @@ def test_other_sweeps_are_drawn_whatever_is_chosen(cli, page, words, sections):
     for menu in page.locator("select").element_handles():
         if menu.is_visible():
             menu.select_option(index=1)
+
+
+@pytest.mark.parametrize("has_rates", [True, False])
+def test_runs_made_elsewhere_are_drawn(cli, page, has_rates):
+    steps = np.arange(1, 201)
+    curves = {0.001: 1 + 0.99**steps, 0.01: 1 + 0.9**steps, 0.1: 1.1**steps}
+    for index, (lr, losses) in enumerate(curves.items()):
+        rate = {"lr": lr} if has_rates else {}
+        pd.DataFrame({"step": steps, "loss": losses, **rate}).to_csv(f"{index}.csv", index=False)
+    ran = cli("judge", "0.csv", "1.csv", "2.csv")
+    sections = drawn(page, ran.folder)
+    assert ("map" in sections) == has_rates and "time" not in sections
+    assert page.locator("#summary").count() == has_rates
+    lines = {line["text"][0].partition("<br>")[0]: line for line in traces(page, "curves")}
+    for row in ran.results.itertuples():
+        line = lines[row.run_name]
+        assert row.outcome in line["text"][0]
+        np.testing.assert_allclose(line["y"], row.curve_loss, rtol=1e-5)
 
 
 def test_a_sweep_of_format_1_is_drawn(page, tmp_path):

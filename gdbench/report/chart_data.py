@@ -92,11 +92,12 @@ def _floors(table: pd.DataFrame) -> pd.Series:
 def _charted_rows(digest: Digest) -> list[int]:
     """For each group a spread of rates, with the best one and the first unstable one.
 
-    Where a rate fails on some seed, that is the seed shown.
+    Of a rate's seeds, one that fails is shown, or else the one with the most spikes.
     """
-    table = digest.table[["lr", "stable", "seed", "outcome"]].assign(group=digest.summary.group_of)
-    table = table.iloc[:MOST_TRIALS].query("outcome != 'error'")
-    table = table.sort_values(["group", "lr", "stable", "seed"])
+    table = digest.table[["lr", "stable", "spikes", "seed", "curve_steps"]]
+    table = table.assign(group=digest.summary.group_of, spikes=-table["spikes"])
+    table = table[(table["curve_steps"].map(len) > 0) & (table.index < MOST_TRIALS)]
+    table = table.sort_values(["group", "lr", "stable", "spikes", "seed"])
     table = table[~table.duplicated(["group", "lr"]) | table["lr"].isna()]
     best = digest.frame["recommended_lr"].fillna(digest.frame["fastest_lr"]).to_numpy()
     each = int(np.clip(_MOST_CURVES // len(best), *_CURVES_A_GROUP))

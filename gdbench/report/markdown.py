@@ -37,18 +37,21 @@ def _blocks(digest: Digest) -> Iterator[str]:
         yield f"> {escape(record['question'])}"
     for answer in record["answers"]:
         yield from _answer(answer)
-    yield "## Stable ranges"
+    yield "## Trials"
     yield escape(digest.headline)
     yield from (f"**Note.** {escape(warning)}" for warning in digest.warnings)
-    stability = digest.stability(100)
-    yield from _table(stability, "summary.csv")
-    yield from map(escape, glossary.meanings(digest, stability))
+    if digest.table["lr"].notna().any():
+        stability = digest.stability(100)
+        yield "## Stable ranges"
+        yield from _table(stability, "summary.csv")
+        yield from map(escape, glossary.meanings(digest, stability))
     if (events := digest.events(15)).rows:
         yield "## Unstable runs"
         yield from _table(events, "results.csv")
     yield "## How this was run"
     yield _code([record["command"]])
-    yield "\n".join(f"- {escape(name)}: {escape(text)}" for name, text in digest.provenance())
+    facts = [(name, text) for name, text in digest.provenance() if text]
+    yield "\n".join(f"- {escape(name)}: {escape(text)}" for name, text in facts)
 
 
 def _answer(answer: Answer) -> Iterator[str]:

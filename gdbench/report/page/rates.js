@@ -58,7 +58,7 @@ function endsFigure(series, measure, keys, theme) {
   const floor = isLog ? (measure.lowest ?? least(drawn.filter(Boolean))) : -Infinity;
   const lines = series.map((one) => {
     const spreads = one.rates.map((seeds) => (isDrawn(seeds) ? valuesAt(seeds).map((x) => Math.max(x, floor)) : null));
-    const y = spreads.map((values) => values && values[values.length >> 1]);
+    const y = spreads.map((values) => values && (values[(values.length - 1) >> 1] + values[values.length >> 1]) / 2);
     const text = one.rates.map((seeds, i) => {
       const values = valuesAt(seeds).map((x) => short(x, measure.name === "gap" ? 3 : 6));
       const range =
