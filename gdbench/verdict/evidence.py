@@ -13,10 +13,6 @@ from gdbench.verdict.yardstick import Yardstick
 _FEW_POINTS = 4
 
 
-def _by_quarter(eighths: Array) -> Array:
-    return eighths.reshape(4, 2, -1)
-
-
 class Spread(NamedTuple):
     """The lowest of some samples, and how far they reach below and above their mean."""
 
@@ -59,21 +55,26 @@ class Evidence:
     output_spread: Array
 
     @cached_property
+    def is_any_noisy(self) -> bool:
+        """Whether the rules for noise are needed at all."""
+        return bool(self.noisy.any())
+
+    @cached_property
     def low(self) -> Array:
         """The least loss in each quarter."""
-        low: Array = _by_quarter(self.seen.low).min(axis=1)
+        low: Array = np.minimum(self.seen.low[0::2], self.seen.low[1::2])
         return low
 
     @cached_property
     def high(self) -> Array:
         """The highest loss in each quarter."""
-        high: Array = _by_quarter(self.seen.high).max(axis=1)
+        high: Array = np.maximum(self.seen.high[0::2], self.seen.high[1::2])
         return high
 
     @cached_property
     def mean(self) -> Array:
         """The mean loss in each quarter."""
-        mean: Array = (_by_quarter(self.seen.mean) / 2).sum(axis=1)
+        mean: Array = self.seen.mean[0::2] / 2 + self.seen.mean[1::2] / 2
         return mean
 
     @cached_property
@@ -105,7 +106,7 @@ class Evidence:
     @cached_property
     def noise(self) -> Array:
         """How far below the late losses' mean one loss could lie by chance, or by rounding."""
-        if not self.noisy.any():
+        if not self.is_any_noisy:
             return self.resolution
         series, spread = self.samples or self.seen, self.spread
         # A trend widens the spread, but hardly that within an eighth or between neighbours.
@@ -129,7 +130,7 @@ class Evidence:
         """Whether the loss ends above its start by more than its noise."""
         start, series = self.seen.start, self.samples or self.seen
         above: Array = self.end > start + self.noise
-        if not self.noisy.any():
+        if not self.is_any_noisy:
             return above
         clearly = self.end - self.noise_of_mean > start + self.noise
         # Wild noise may hide that. It cannot hide that the loss never comes back to its start,

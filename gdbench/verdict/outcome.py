@@ -19,16 +19,18 @@ def _is_diverging(run: Evidence) -> Array:
     low, high, mean, best = run.low, run.high, run.mean, run.seen.best
     points, above_start = run.seen.points.sum(axis=0), run.ends_above_start
     # Each late quarter lies above the one before, and the growth is not slowing.
-    wholly = (low[3] > high[2] + run.resolution) & (low[2] >= high[1])
-    wholly &= (high[3] - high[2] >= 0.9 * (high[2] - high[1])) | (points < 8)
-    wholly &= high[3] - high[1] > 1e-12 * run.scale
-    on_average = run.noisy & (low[3] > mean[2]) & (low[2] > mean[1]) & (mean[1] > mean[0])
-    on_average &= (mean[3] - mean[2] >= 0.8 * (mean[2] - mean[1])) & (mean[3] - mean[1] > run.noise)
+    grows = (low[3] > high[2] + run.resolution) & (low[2] >= high[1])
+    grows &= (high[3] - high[2] >= 0.9 * (high[2] - high[1])) | (points < 8)
+    grows &= high[3] - high[1] > 1e-12 * run.scale
+    if run.is_any_noisy:
+        ordered = run.noisy & (low[3] > mean[2]) & (low[2] > mean[1]) & (mean[1] > mean[0])
+        ordered &= mean[3] - mean[2] >= 0.8 * (mean[2] - mean[1])
+        grows |= ordered & (mean[3] - mean[1] > run.noise)
     is_sure = ~run.noisy & (points >= _ENOUGH_POINTS) & (not run.is_predictor)
     if not run.yardstick.facts.convex:
         # A slow creep, as under weight decay, is not the growth of an unstable direction.
         is_sure &= (high[3] - high[2] > 2 * (high[2] - high[1])) | (run.rise > _BOUNCE * run.scale)
-    steady = (wholly | on_average) & (is_sure | above_start)
+    steady = grows & (is_sure | above_start)
     # Or, through noise, it has left its early range far behind and is still climbing.
     early, middle, late = (high[quarter] - best for quarter in (0, 1, 3))
     erratic = (low[3] - best > 10 * early) & (late > 10 * middle) & (low[3] > low[1])

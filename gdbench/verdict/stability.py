@@ -6,7 +6,7 @@ from gdbench.kernels.layout import Array
 from gdbench.results.columns import Instability, Outcome
 from gdbench.verdict.evidence import Evidence
 
-_SOUND_OUTCOMES = (Outcome.CONVERGED, Outcome.SLOW, Outcome.PLATEAU)
+_SOUND_OUTCOMES = {Outcome.CONVERGED.value, Outcome.SLOW.value, Outcome.PLATEAU.value}
 _OVERSHOOT = 1000
 # Where no floor is known, a run's later gains could excuse an overshoot, but hardly this one.
 _HOPELESS_OVERSHOOT = 1e9
@@ -42,7 +42,7 @@ def instabilities(run: Evidence, outcome: Array, rates: Array, exact_limits: Arr
     is_at_floor = run.is_within_tol & ~run.yardstick.is_assumed
     # `past_limit` comes last: the edge search counts a run as calm when that is its only fault.
     faults = {
-        Instability.OUTCOME.value: ~np.any([outcome == o.value for o in _SOUND_OUTCOMES], axis=0),
+        Instability.OUTCOME.value: np.array([own not in _SOUND_OUTCOMES for own in outcome]),
         Instability.ABOVE_START.value: run.ends_above_start & ~is_at_floor,
         Instability.OVERSHOOT.value: has_overshot(run) & ~(rates < exact_limits),
         Instability.PAST_LIMIT.value: rates >= exact_limits,

@@ -11,7 +11,7 @@ from numba import types
 from gdbench.kernels.elementary import larger, smaller
 from gdbench.kernels.jit import array, compiled, helper
 from gdbench.kernels.layout import LANES, Array
-from gdbench.kernels.memory import load, store
+from gdbench.kernels.memory import load, prefetch, store
 from gdbench.kernels.pack import Pack, Typed, like, primitive, where
 
 WINDOWS, KEPT_SPIKES = 8, 12
@@ -119,6 +119,43 @@ def _follow_spike(
     state[p, row + AFTER, lane], state[p, row + AFTER + 1, lane] = step, loss
 
 
+@helper
+def _recent(mean: Pack, spread: Pack, loss: Pack, move: Pack, points: int) -> tuple[Pack, Pack]:
+    """The running mean and spread after one more loss, which follows `points` others."""
+    of_mean, of_spread = 1 / min(points + 1, _MEAN_MEMORY), 1 / min(max(points, 1), _SPREAD_MEMORY)
+    spread = spread * (1 - of_spread) + (larger(move, loss - mean) * of_spread + _TINY)
+    return mean * (1 - of_mean) + (loss * of_mean + _TINY), spread
+
+
+@helper
+def _least_jump(state: Array, p: int, best: Pack, precision: float) -> Pack:
+    gain = larger(load(state, p, REFERENCE) - best, 0.0)
+    return gain * _SHARE_OF_GAIN + abs(load(state, p, REFERENCE)) * precision
+
+
+@helper
+def _find_spikes(
+    state: Array, p: int, losses: Array, steps: Array, piece: tuple[int, int, int], precision: float
+) -> tuple[Pack, Pack]:
+    """Go through a piece that may hold a spike, and return the mean and spread after it."""
+    first, stop, seen = piece
+    best, mean, spread = load(state, p, BEST), load(state, p, MEAN), load(state, p, SPREAD)
+    for i in range(first, stop):
+        loss, point = load(losses, i, p), seen + i
+        # A spread of a few points is less sure.
+        spreads = _SPREADS + 16 / max(point, 1)
+        least = larger(spread * spreads, _least_jump(state, p, best, precision))
+        jumped = (loss - mean > least) & (abs(loss) < inf)
+        if point > 3 and _any(jumped | (load(state, p, SPIKE_END) >= point)):
+            store(state, p, JUMPED, where(jumped, 1.0, 0.0))
+            for lane in range(LANES):
+                _follow_spike(state, p, lane, losses[i, p, lane], point, steps[i + 1], steps[i])
+        mean, spread = _recent(mean, spread, loss, abs(loss - load(state, p, PREVIOUS)), point)
+        best = smaller(loss, best)
+        store(state, p, PREVIOUS, loss)
+    return mean, spread
+
+
 def _observe(
     losses: Array, steps: Array, cuts: Array, state: Array, seen: int, stay: float, precision: float
 ) -> None:
@@ -132,35 +169,24 @@ def _observe(
         for first in range(cuts[window], cuts[window + 1], _PIECE):
             stop = min(first + _PIECE, cuts[window + 1])
             for p in range(losses.shape[1]):
-                low = high = load(losses, first, p)
+                low, high = like(inf, losses), like(-inf, losses)
                 total, rise = load(state, p, row + SUM), load(state, p, row + RISE)
                 moves, best = load(state, p, row + MOVES), load(state, p, BEST)
                 mean, spread = load(state, p, MEAN), load(state, p, SPREAD)
-                previous = load(state, p, PREVIOUS)
-                in_spike = _any(load(state, p, SPIKE_END) >= seen + first)
+                previous, least = load(state, p, PREVIOUS), _least_jump(state, p, best, precision)
+                alarm = load(state, p, SPIKE_END) >= seen + first
                 for i in range(first, stop):
-                    loss, point = load(losses, i, p), seen + i
+                    loss = load(losses, i, p)
+                    prefetch(losses, i, p + 2)
                     best, low, high = smaller(loss, best), smaller(loss, low), larger(loss, high)
                     total, rise = total + loss, larger(loss - best, rise)
-                    move, excess = abs(loss - previous), loss - mean
+                    move, previous = abs(loss - previous), loss
                     moves += move
-                    if in_spike or _any(excess > spread * _SPREADS):
-                        gain = abs(load(state, p, REFERENCE) - mean)
-                        least = gain * _SHARE_OF_GAIN + abs(mean) * precision
-                        # A spread of a few points is less sure.
-                        least = larger(spread * (_SPREADS + 16 / point), least)
-                        jumped = (excess > least) & (abs(loss) < inf)
-                        if point > 3 and (in_spike or _any(jumped)):
-                            store(state, p, JUMPED, where(jumped, 1.0, 0.0))
-                            store(state, p, PREVIOUS, previous)
-                            for lane in range(LANES):
-                                own = losses[i, p, lane]
-                                _follow_spike(state, p, lane, own, point, steps[i + 1], steps[i])
-                            in_spike = _any(load(state, p, SPIKE_END) > point)
-                    share = 1 / _SPREAD_MEMORY if point >= _SPREAD_MEMORY else 1 / max(point, 1)
-                    spread = spread * (1 - share) + (larger(move, excess) * share + _TINY)
-                    share = 1 / _MEAN_MEMORY if point >= _MEAN_MEMORY else 1 / (point + 1)
-                    mean, previous = mean * (1 - share) + (loss * share + _TINY), loss
+                    alarm = alarm | (loss - mean > larger(spread * _SPREADS, least))
+                    mean, spread = _recent(mean, spread, loss, move, _SPREAD_MEMORY)
+                if seen + first < _SPREAD_MEMORY or _any(alarm):
+                    piece = first, stop, seen
+                    mean, spread = _find_spikes(state, p, losses, steps, piece, precision)
                 store(state, p, row + LOW, smaller(low, load(state, p, row + LOW)))
                 store(state, p, row + HIGH, larger(high, load(state, p, row + HIGH)))
                 for place, value in ((row + SUM, total), (row + RISE, rise), (row + MOVES, moves)):
