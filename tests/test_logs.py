@@ -221,6 +221,14 @@ def test_runs_of_one_name_stay_apart_and_a_still_metric_is_no_setting():
     assert len({row["run_id"] for row in found.rows}) == 4
 
 
+def test_runs_that_share_a_name_are_told_apart():
+    for name in "a.csv", "b.csv":
+        long_table().to_csv(name, index=False)
+    rows = read_rows(Files([Path("a.csv"), Path("b.csv")]), "t", Choices()).rows
+    assert len({row["run_name"] for row in rows}) == 8
+    assert [row["seed"] for row in rows] == [0] * 4 + [1] * 4
+
+
 def test_a_log_takes_its_params_from_its_hydra_job():
     for job, (name, lr) in enumerate([("SGD", 0.01), ("SGD", 3), ("Adam", 0.1)]):
         logs = Path(f"multirun/{job}/lightning_logs/version_0")

@@ -58,7 +58,7 @@ class Findings(NamedTuple):
 
 def read_rows(log: Log, title: str, choices: Choices) -> Findings:
     """Judge every run of a log. `title` names the problem, unless the runs name several."""
-    every = [run._replace(params=params.flattened(run.params)) for run in log.runs()]
+    every = _tidied(log.runs())
     if not every:
         raise InputError(f"There are no runs in {title}.")
     candidates = losses.loss_names(every, choices.metric)
@@ -95,6 +95,26 @@ def read_rows(log: Log, title: str, choices: Choices) -> Findings:
     with_rows = {row["run_id"] for row, _ in rows}
     left_out = [run for run in every if run.run_id not in with_rows]
     return Findings([cast(Row, row) for row, _ in rows], judged, left_out, rates.origin, by)
+
+
+def _tidied(runs: list[LoggedRun]) -> list[LoggedRun]:
+    """The runs with flat params, and names that differ.
+
+    MLflow draws its names at random, so a script that fixes its seed gives every run the same.
+    """
+    uses = Counter(run.name for run in runs)
+    return [
+        run._replace(
+            name=run.name if uses[run.name] == 1 else f"{run.name} {_short_id(run)}",
+            params=params.flattened(run.params),
+        )
+        for run in runs
+    ]
+
+
+def _short_id(run: LoggedRun) -> str:
+    """The start of an MLflow id. A file's path stays whole."""
+    return run.run_id[:8] if run.run_id.isalnum() else run.run_id
 
 
 def _failed(run: LoggedRun, choices: Choices) -> bool:
