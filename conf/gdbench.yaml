@@ -40,5 +40,5 @@ report:
   rows: false
 tracking:
   uri: null
-  experiment: gdbench
+  experiment: null
   upload_rows: false

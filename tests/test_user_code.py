@@ -1,4 +1,4 @@
-"""Users' own rules, functions and PyTorch models."""
+"""Users' own rules and functions."""
 
 import shlex
 import shutil
@@ -99,9 +99,8 @@ def test_a_function_gets_the_engines_numbers_and_verdicts(name):
     }
     compiled = gdbench.sweep(dataset=(X, Y), **settings)
     stepped = gdbench.sweep(problem=gdbench.Function(least_squares, np.zeros(4)), **settings)
-    np.testing.assert_allclose(
-        np.stack(stepped.curve_loss), np.stack(compiled.curve_loss), rtol=1e-8
-    )
+    np.testing.assert_allclose(np.stack(stepped.weights), np.stack(compiled.weights), rtol=1e-8)
+    np.testing.assert_allclose(stepped.final_loss, compiled.final_loss, rtol=1e-8)
     assert stepped.outcome.tolist() == compiled.outcome.tolist()
     assert stepped.optimum_loss[0] == pytest.approx(compiled.optimum_loss[0])
 
@@ -154,81 +153,3 @@ def test_it_runs_without_torch_or_mlflow_loaded():
         "set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def linear_module(dtype="float64"):
-    import torch
-
-    module = torch.nn.Linear(3, 1, dtype=getattr(torch, dtype))
-    return gdbench.TorchModel(module, torch.nn.MSELoss(), X, Y[:, None])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [*catalog.built_in_names(), "minibatch"])
-def test_a_module_gets_the_engines_numbers(name):
-    settings = {"optimizer": name, "lr": 0.02, "iterations": 40, "init": "zeros", "seed": 3}
-    compiled, stepped = one(dataset=(X, Y), **settings), one(problem=linear_module(), **settings)
-    np.testing.assert_allclose(stepped["weights"], compiled["weights"], rtol=1e-7)
-    assert stepped["final_loss"] == pytest.approx(compiled["final_loss"])
-    assert np.isnan(stepped["lr_limit"])
-    assert stepped["lr_guide"] == pytest.approx(one(dataset=(X, Y), lr=1)["lr_limit"], rel=0.01)
-
-
-@pytest.mark.slow
-def test_a_module_is_left_as_it_was_and_diverges_in_its_own_precision():
-    problem = linear_module("float32")
-    before = problem.module.weight.clone()
-    row = one(problem=problem, lr=2, init="zeros")
-    assert problem.module.weight.equal(before)
-    compiled = one(dataset=(X, Y), lr=2, dtype="float32")
-    assert row["dtype"] == "float32" and row["outcome"] == "non_finite"
-    assert row["nan_step"] == pytest.approx(compiled["nan_step"], abs=2)
-
-
-@pytest.mark.slow
-def test_the_example_module(cli):
-    ran = run_example(cli, "torch_network.py")
-    assert set(ran.results.optimizer) == {"adam", "Muon"}
-    assert ran.results.final_loss.min() < 0.05 and "(guide)" in ran.out
-    assert (
-        "device=cuda:99 cannot be used"
-        in cli("problem=torch_network.py", "device=cuda:99", status=2).err
-    )
-    assert "needs a PyTorch problem" in cli("optimizer=torch.optim.Adam", status=2).err
-
-
-@pytest.mark.slow
-def test_a_torch_class_with_its_own_keys():
-    import torch
-
-    own = {"optimizer.betas": [0.5, 0.9], "lr": 0.1, "iterations": 20}
-    theirs = one(problem=linear_module(), optimizer=torch.optim.Adam, init="zeros", **own)
-    ours = one(
-        dataset=(X, Y),
-        optimizer="adam",
-        lr=0.1,
-        iterations=20,
-        **{"optimizer.beta1": 0.5, "optimizer.beta2": 0.9},
-    )
-    np.testing.assert_allclose(theirs["weights"], ours["weights"], rtol=1e-8)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["momentum", "adam", "minibatch", "prodigy", "schedule_free"])
-def test_a_module_on_a_gpu(name):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    settings = {
-        "optimizer": name,
-        "lr": [0.02, 1e9],
-        "iterations": 60,
-        "init": "zeros",
-        "clip": [None, 1],
-    }
-    problem = linear_module()
-    cpu, gpu = (gdbench.sweep(problem=problem, device=d, **settings) for d in ("cpu", "cuda"))
-    assert gpu.outcome.tolist() == cpu.outcome.tolist() and gpu.device[0] == "cuda"
-    np.testing.assert_allclose(gpu.weights[0], cpu.weights[0], rtol=1e-7)
-    assert gpu.lr_guide[0] == pytest.approx(cpu.lr_guide[0])

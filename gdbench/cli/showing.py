@@ -43,7 +43,7 @@ def show_job(request: Request, package: str | None, resolve: bool) -> None:
     if resolve:
         first |= interpolation.resolve(first)
     uri = plan.options["tracking.uri"]
-    shown: Any = nest(first | plan.options | {"tracking.uri": uri and redact(uri)})
+    shown: Any = nest(first | dict(plan.options) | {"tracking.uri": uri and redact(uri)})
     for part in package.split(".") if package else ():
         if not isinstance(shown, dict) or part not in shown:
             raise InputError(f"The configuration has no {package}.")

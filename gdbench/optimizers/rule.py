@@ -1,5 +1,6 @@
-"""The door for update rules, built-in or not."""
+"""Update rules, built-in or the user's: a NumPy function that returns the new weights."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -22,27 +23,34 @@ _ARGUMENTS = ("w", "g", "lr", "t", "state")
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """`limit` and `torch` are called with the hyperparameters by name.
+    """An update rule. `limit` and `torch` are called with the hyperparameters by name.
 
     Attributes:
         limit: the c for which the rule is stable on a quadratic exactly when lr * curvature < c.
         torch: the name and keywords of the same optimizer in torch.optim.
         rates: the ends of `lr=auto`, for a rule whose rate does not depend on the problem.
-        source: the text of a user's rule, so that editing it makes new trials.
+        source: where a user's rule came from.
     """
 
     function: Callable[..., Any]
     limit: Callable[..., float] | None = None
     torch: Callable[..., tuple[str, dict[str, Any]]] | None = None
     rates: tuple[float, float] | None = None
-    source: str = ""
+    source: usercode.Source | None = None
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        """What results call it."""
+        return str(getattr(getattr(self.function, "func", self.function), "__name__", "rule"))
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it is not one of gdbench's own."""
+        return not str(getattr(self.function, "__module__", "")).startswith("gdbench.")
 
     @functools.cached_property
     def hyperparameters(self) -> dict[str, inspect.Parameter]:
+        """The function's arguments after the five that every rule takes."""
         parameters = list(inspect.signature(self.function).parameters.values())
         own = parameters[len(_ARGUMENTS) :]
         well_formed = all(
@@ -57,24 +65,34 @@ class Rule:
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
+        """Each hyperparameter's default."""
         return {name: parameter.default for name, parameter in self.hyperparameters.items()}
+
+    def surroundings(self) -> contextlib.AbstractContextManager[None]:
+        """Nothing needs entering for a run: the function is called only once, to be traced."""
+        return contextlib.nullcontext()
 
     @functools.cached_property
     def program(self) -> Program:
+        """The arithmetic that the function does."""
         from gdbench.optimizers.tracer import trace
 
         names = list(self.hyperparameters)
         try:
-            return trace(self.function, names)
-        except Exception as error:
+            with self.source.surroundings() if self.source else contextlib.nullcontext():
+                return trace(self.function, names)
+        except usercode.FAILURES as error:
             raise InputError(f"The rule {self.name} fails. {usercode.explain(error)}") from None
 
+    @functools.cached_property
+    def _code(self) -> str:
+        """The program holds what the rule's helpers and constants came to."""
+        claims = usercode.fingerprint(self.limit, self.torch) if self.is_users else ""
+        return fingerprint((self.name, claims, self.program.nodes, self.program.outputs))
+
     def identity(self, hyperparameters: Mapping[str, Any]) -> str:
-        """A hash of what the rule computes, which covers its helpers and constants too."""
-        program = self.program
-        return fingerprint(
-            (self.name, self.source, program.nodes, program.outputs, hyperparameters)
-        )
+        """A hash of what the rule computes with these settings."""
+        return fingerprint((self._code, hyperparameters))
 
     @property
     def looks_ahead(self) -> bool:
@@ -83,6 +101,7 @@ class Rule:
 
     @property
     def is_plain_descent(self) -> bool:
+        """Whether it has a limit and keeps no state."""
         return self.limit is not None and len(self.program.outputs) == 1
 
 
@@ -94,8 +113,8 @@ def rule(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Make an optimizer of a function `(w, g, lr, t, state, ...)` that returns the new weights.
 
     It is written in NumPy. `t` counts updates from 1, and each attribute of `state` starts at 0.
+    The options are `limit`, `torch` and `rates`, as `Rule` describes them.
     """
     if function is None:
         return functools.partial(rule, **options)
-    built_in = function.__module__.startswith("gdbench.")
-    return Rule(function, source="" if built_in else usercode.source_of(function), **options)
+    return Rule(function, **options)

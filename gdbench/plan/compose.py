@@ -19,12 +19,13 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from gdbench.errors import InputError
-from gdbench.plan import source
+from gdbench.plan import schema, source
 from gdbench.plan.request import GROUPS, Settings
 
 
 class Composition(NamedTuple):
-    """
+    """What Hydra composed for one combination of group options.
+
     Attributes:
         settings: by dotted key, with `${}` unresolved.
         choices: the option that each group took.
@@ -37,6 +38,7 @@ class Composition(NamedTuple):
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key."""
     for key, value in nested.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
@@ -50,9 +52,8 @@ def nest(flat: Settings) -> dict[str, Any]:
     for key, value in flat.items():
         if key not in GROUPS:
             *parents, last = key.split(".")
-            functools.reduce(lambda node, name: node.setdefault(name, {}), parents, nested)[
-                last
-            ] = value
+            parent = functools.reduce(lambda node, name: node.setdefault(name, {}), parents, nested)
+            parent[last] = value
     return nested
 
 
@@ -66,12 +67,26 @@ class _Repository(CachingConfigRepository):
 
 
 class Composer:
+    """Composes gdbench's config with the user's options, and remembers what it composed."""
+
     def __init__(self, config_dir: Path | None) -> None:
+        self._folders = source.users_folders(config_dir)
         self.loader = ConfigLoaderImpl(source.search_path(config_dir))
         self._repository = _Repository(self.loader.repository)
         self.compose = functools.cache(self._compose)
-        self.is_group = functools.cache(self._repository.group_exists)
+        self.is_group = functools.cache(self._is_group)
         self.options = functools.cache(self._options)
+
+    def _is_group(self, key: str) -> bool:
+        """Another application's conf/ may have a folder with a setting's name, such as device/."""
+        return key not in schema.SCHEMA and self._repository.group_exists(key)
+
+    def users_file(self, group: str, option: object) -> Path | None:
+        """The user's file that holds this option, if one does."""
+        if not isinstance(option, str):
+            return None
+        files = (folder / group / f"{option}.yaml" for folder in self._folders)
+        return next((file for file in files if file.is_file()), None)
 
     def _options(self, group: str) -> list[str]:
         return sorted(self.loader.get_group_options(group))
@@ -129,4 +144,5 @@ def own_keys(group: str, name: str) -> Settings:
 
 @functools.cache
 def built_in_options(group: str) -> list[str]:
+    """The options of a group that come with gdbench as files."""
     return sorted(path.stem for path in (source.HOME / "conf" / group).glob("*.yaml"))

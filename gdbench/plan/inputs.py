@@ -1,18 +1,18 @@
-"""Loads the datasets and problems that settings name, each once."""
+"""Makes the datasets and problems that settings name, each once."""
 
 import os
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gdbench import machine, usercode
+from gdbench import machine
 from gdbench.data import bundled, generated
 from gdbench.data.dataset import Dataset
-from gdbench.errors import InputError
 from gdbench.plan.request import Settings
+from gdbench.plan.users_code import Labels, UsersCode, identity
 from gdbench.problems.builtin.design import Design
 from gdbench.problems.builtin.supervised import Supervised
-from gdbench.problems.custom import Definition, define
+from gdbench.problems.custom import SelfTraining, define, require_cpu
 from gdbench.problems.problem import Problem
 
 T = TypeVar("T")
@@ -34,19 +34,12 @@ def keys_of(group: str, settings: Settings) -> Settings:
     return {key: value for key, value in own.items() if key != "name"}
 
 
-def identity(value: Any) -> Hashable:
-    """Users' tables and models are told apart as objects."""
-    if isinstance(value, tuple):
-        return tuple(map(identity, value))
-    if isinstance(value, os.PathLike):
-        return str(value)
-    return value if isinstance(value, str | int | float | None) else id(value)
-
-
 class Inputs:
-    def __init__(self) -> None:
+    """The problems of one sweep."""
+
+    def __init__(self, code: UsersCode) -> None:
+        self._code, self._labels = code, Labels()
         self._known: dict[Hashable, tuple[Any, Any]] = {}
-        self._labels: dict[tuple[str, Hashable], str] = {}
 
     def _once(self, make: Callable[..., T], *arguments: Any) -> T:
         key = make, identity(arguments)
@@ -57,14 +50,24 @@ class Inputs:
         return made
 
     def problem(self, settings: Settings) -> tuple[str, Problem]:
-        """The name that results give it, and the problem."""
-        if settings["problem"] is not None:
-            custom = self._once(
-                _custom, settings["problem"], settings["device"], settings["validation"]
-            )
-            return self._label(custom.name, settings["problem"]), custom
-        if settings["device"] != "cpu":
-            raise InputError("device applies to PyTorch problems; the built-in models use the CPU.")
+        """The name that results give the problem, and the problem."""
+        if (given := settings["problem"]) is None:
+            return self._built_in(settings)
+        own = keys_of("optimizer", settings) if self._code.own_optimizer(given) else {}
+        where = settings["device"], settings["validation"]
+        problem = self._once(self._users, given, *where, tuple(own.items()))
+        return self._labels.of(problem.name, given), problem
+
+    def _users(
+        self, given: Any, device: str, validation: float, arguments: tuple[tuple[str, Any], ...]
+    ) -> Problem:
+        definition, source = self._code.problem(given)
+        if isinstance(definition, SelfTraining):
+            definition = definition.with_arguments(dict(arguments))
+        return define(definition, source, device, validation)
+
+    def _built_in(self, settings: Settings) -> tuple[str, Problem]:
+        require_cpu(settings["device"])
         own = keys_of("dataset", settings)
         dataset = self._once(_dataset, settings["dataset.name"], tuple(own.items()))
         preparation = (settings[key] for key in ("scale", "intercept", "validation"))
@@ -76,25 +79,16 @@ class Inputs:
             settings.get("model.activation", "tanh"),
             settings["reduction"],
             settings["l2"],
+            *([settings["model.delta"]] if "model.delta" in settings else []),
         )
         machine.require_memory(
             problem.size * 4096.0, f"A model of {problem.size:,} weights", "Use a smaller one."
         )
         if settings["dataset"] != "file":
-            return self._label(settings["dataset"], None), problem
+            return self._labels.of(settings["dataset"], None), problem
         table = own["path"]
         name = Path(table).name if isinstance(table, str | os.PathLike) else "data"
-        return self._label(name, table), problem
-
-    def _label(self, name: str, source: Any) -> str:
-        """A second source of the same name goes by its path, or by a number."""
-        key = name, identity(source)
-        if key not in self._labels:
-            taken = set(self._labels.values())
-            paths = [str(source)] if isinstance(source, str | os.PathLike) else []
-            spare = [name, *paths, f"{name} {sum(n == name for n, _ in self._labels) + 1}"]
-            self._labels[key] = next(label for label in spare if label not in taken)
-        return self._labels[key]
+        return self._labels.of(name, table), problem
 
 
 def _dataset(name: str, own: tuple[tuple[str, Any], ...]) -> Dataset:
@@ -105,16 +99,3 @@ def _dataset(name: str, own: tuple[tuple[str, Any], ...]) -> Dataset:
     from gdbench.data import sources
 
     return sources.pair(**dict(own)) if name == "pair" else sources.read(**dict(own))
-
-
-def _custom(given: Any, device: str, validation: float) -> Problem:
-    source = usercode.Source()
-    if isinstance(given, str | os.PathLike):
-        names, source = usercode.load(Path(given))
-        given = names.get("problem")
-    if not isinstance(given, Definition):
-        raise InputError(
-            "problem must be a gdbench.Function, a gdbench.TorchModel or a gdbench.Loop, or a "
-            "Python file that assigns one to the name `problem`."
-        )
-    return define(given, source, device, validation)

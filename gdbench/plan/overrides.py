@@ -14,13 +14,14 @@ from hydra.errors import HydraException
 from gdbench.errors import InputError
 from gdbench.plan.request import Request, Spaced
 
-# Paths and addresses are taken as typed: Hydra's grammar refuses many, and would echo a password.
-_VERBATIM = ("out", "tracking.uri", "tracking.experiment", "dataset.x", "dataset.y", "dataset.path")
+# Taken as typed: Hydra's grammar refuses many paths and sentences, and would echo a password.
+_VERBATIM = ("out", "question", "dataset.x", "dataset.y", "dataset.path")
 _LOGSPACE = re.compile(r"logspace\(([^()]*)\)")
 _parser = functools.cache(OverridesParser.create)
 
 
 def parse(overrides: Iterable[str]) -> Request:
+    """The request that these overrides make."""
     request = Request()
     for override in overrides:
         written, equals, text = override.partition("=")

@@ -8,39 +8,36 @@ from typing import Any
 import numpy as np
 
 from gdbench import machine, words
-from gdbench.errors import InputError
-from gdbench.optimizers import catalog
-from gdbench.optimizers.rule import Rule
-from gdbench.optimizers.schedule import Schedule
-from gdbench.plan.grid import BUDGETS, BUILT_IN_ONLY, Grid, references
-from gdbench.plan.inputs import Inputs, identity, keys_of
+from gdbench.errors import InputError, unknown
+from gdbench.optimizers.catalog import Optimizer, OwnOptimizer
+from gdbench.plan import schema, scope
+from gdbench.plan.compose import composer_for
+from gdbench.plan.grid import BUDGETS, Grid, make_grid, references
+from gdbench.plan.grids import choices
 from gdbench.plan.interpolation import Resolver
 from gdbench.plan.outline import Outline, refuse_size
-from gdbench.plan.request import READING, Settings
-from gdbench.problems.problem import Problem
-from gdbench.results.columns import MOST_WEIGHTS, Cell
+from gdbench.plan.request import GROUPS, OPTIONS, Settings
+from gdbench.plan.setups import Setups
+from gdbench.results.columns import MOST_WEIGHTS
 from gdbench.trials import Setup, Trial
 
 _PER_TRIAL = ("lr", *BUDGETS)
-_NOT_COLUMNS = {
-    "problem",
-    "dataset.path",
-    *(f"dataset.{key}" for key in READING if key != "target"),
-}
 
 
 class Planner:
+    """Makes the trials of an outline, and setups that vary on theirs."""
+
     def __init__(self, outline: Outline) -> None:
-        self.outline, self._inputs = outline, Inputs()
-        self._setups: dict[Hashable, Setup] = {}
+        self.outline, self._setups = outline, Setups(outline.code)
+        self._composer = composer_for(outline.request.config_dir)
 
     def trials(self) -> list[Trial]:
-        """Settings that differ in nothing that has an effect give one trial."""
+        """Every trial. Settings that differ in nothing that has an effect give one."""
         found: dict[Hashable, Trial] = {}
         with machine.serial_blas(), np.errstate(all="ignore"):
             for grid in self.outline.grids:
                 for settings, inner in _combinations(grid):
-                    setup = self.setup(settings, grid.optimizer)
+                    setup = self._setups.of(settings, grid.optimizer)
                     budgets = _budgets(setup, inner["iterations"], inner["epochs"])
                     for lr, budget in itertools.product(rates(setup, inner["lr"]), budgets):
                         found[id(setup), lr, budget] = setup.trial(lr, budget)
@@ -53,58 +50,56 @@ class Planner:
         return list(found.values())
 
     def variation(self, setup: Setup, changes: Settings) -> Setup:
-        """`setup` with other settings. Another optimizer starts from its own defaults."""
-        given, optimizer = setup.given, setup.optimizer
-        if "optimizer" in changes:
-            optimizer = catalog.find(changes["optimizer"])
-            given = {key: value for key, value in given.items() if not key.startswith("optimizer.")}
-            given |= {
-                f"optimizer.{k}": v
-                for k, v in {"name": optimizer.name, **optimizer.defaults}.items()
-            }
-        return self.setup(given | changes, optimizer)
+        """`setup` with other settings, written as a user would write them.
 
-    def setup(self, settings: Settings, optimizer: catalog.Optimizer) -> Setup:
-        label, problem = self._inputs.problem(settings)
-        if isinstance(optimizer, Rule):
-            _ = optimizer.program
-        batch, sampling = _batch(settings, problem)
-        init = _init(settings["init"], problem)
-        dtype = problem.default_dtype if settings["dtype"] == "auto" else settings["dtype"]
-        asked = settings["batch_size"]
-        if reason := problem.refusal(
-            None if asked == "full" else asked if problem.rows == 1 else batch, dtype
-        ):
-            raise InputError(reason)
-        has_chance = problem.starts_by_seed or problem.is_random
-        seed = settings["seed"] if batch or init == "random" or has_chance else 0
-        columns = _columns(settings, problem) | {"dataset": label, "init": init, "dtype": dtype}
-        columns = {key: _cell(value) for key, value in columns.items()}
-        effective = columns | {"seed": seed, "sampling": sampling}
-        key = id(problem), optimizer, identity(tuple(effective.items()))
-        if key not in self._setups:
-            self._setups[key] = Setup(
-                problem=problem,
-                optimizer=optimizer,
-                hyperparameters={
-                    name: settings[f"optimizer.{name}"] for name in optimizer.defaults
-                },
-                batch=batch,
-                sampling=sampling,
-                accumulate=settings["accumulate"],
-                autocast=settings["autocast"],
-                schedule=Schedule(settings["schedule.name"], **keys_of("schedule", settings)),
-                clip=settings["clip"],
-                init=init,
-                seed=seed,
-                dtype=dtype,
-                tol=settings["tol"],
-                solo=settings["timing"] == "solo",
-                target_loss=settings["target_loss"],
-                columns=columns,
-                given=settings,
-            )
-        return self._setups[key]
+        Another option of a group starts from its own defaults. The rate and the budget are no
+        part of a setup, and are passed over.
+
+        Raises:
+            InputError: if a setting is unknown, is not valid, or does not apply to the problem.
+        """
+        given, optimizer = setup.given, setup.optimizer
+        loop = optimizer if isinstance(optimizer, OwnOptimizer) else None
+        wanted = {
+            scope.full_name(key.removesuffix(".name"), loop): value
+            for key, value in changes.items()
+            if key not in _PER_TRIAL and not (loop and (key, value) == ("optimizer", loop.name))
+        }
+        for key in wanted:
+            if not scope.applies(key, setup.problem.is_users_code, loop):
+                raise scope.refusal(key, loop)
+        for group in (group for group in GROUPS if group in wanted):
+            given, optimizer = self._with_option(given, optimizer, group, wanted.pop(group))
+        grid = self._grid({"optimizer": optimizer if loop else given["optimizer.name"]})
+        for key, value in wanted.items():
+            if key not in given:
+                raise unknown("setting", key, given)
+            kind = grid.kinds.get(key) or schema.SCHEMA.get(key, schema.ANYTHING)
+            kind = schema.BY_OPTION.get((given["dataset.name"], key), kind)
+            given = given | {key: kind.check(key, value)}
+        with machine.serial_blas(), np.errstate(all="ignore"):
+            return self._setups.of(given, optimizer)
+
+    def _grid(self, picks: Settings) -> Grid:
+        return make_grid(self._composer, self.outline.code, [], picks, {})[0]
+
+    def _with_option(
+        self, given: Settings, optimizer: Optimizer, group: str, option: Any
+    ) -> tuple[Settings, Optimizer]:
+        """The settings with the group's keys replaced, and with what else the option sets."""
+        (option,) = choices(self._composer, group, [option])
+        usual, grid = self._grid({}), self._grid({group: option})
+
+        def is_own(key: str) -> bool:
+            return key.split(".")[0] == group and key != "schedule.warmup"
+
+        new = {
+            key: grid.check(key, *axis)
+            for key, axis in grid.axes.items()
+            if key not in (*OPTIONS, *_PER_TRIAL) and (is_own(key) or axis != usual.axes.get(key))
+        }
+        kept = {key: value for key, value in given.items() if not is_own(key)}
+        return kept | new, grid.optimizer if group == "optimizer" else optimizer
 
 
 def _combinations(grid: Grid) -> Iterator[tuple[Settings, dict[str, Sequence[Any]]]]:
@@ -121,6 +116,7 @@ def _combinations(grid: Grid) -> Iterator[tuple[Settings, dict[str, Sequence[Any
 
 
 def rates(setup: Setup, asked: Sequence[Any] = ("auto",)) -> list[float]:
+    """The rates that were asked for, with `auto` spelled out for this setup."""
     given = [rate for rate in asked if rate != "auto"]
     if len(given) == len(asked):
         return given
@@ -128,46 +124,14 @@ def rates(setup: Setup, asked: Sequence[Any] = ("auto",)) -> list[float]:
 
 
 def _budgets(setup: Setup, iterations: Sequence[int], epochs: Sequence[float | None]) -> list[int]:
-    by_epochs = [math.ceil(round(e * setup.updates_per_epoch, 6)) or 1 for e in epochs if e]
+    by_epochs = [_updates(setup, count) for count in epochs if count]
     return [*by_epochs, *(iterations if None in epochs else ())]
 
 
-def _batch(settings: Settings, problem: Problem) -> tuple[int | None, str]:
-    size, sampling = settings["batch_size"], settings["sampling"]
-    if size == "full" or (size >= problem.rows and sampling != "replace"):
-        return None, "shuffle"
-    return size, sampling
-
-
-def _init(init: str | tuple[float, ...], problem: Problem) -> str | tuple[float, ...]:
-    if isinstance(init, tuple) and len(init) != problem.size:
-        order = f" ({words.some(problem.weight_names)})" if problem.weight_names else ""
-        raise InputError(
-            f"init has {words.count(len(init), 'number')}, and the model has "
-            f"{words.count(problem.size, 'weight')}{order}."
-        )
-    return problem.default_init if init == "auto" else init
-
-
-def _columns(settings: Settings, problem: Problem) -> dict[str, Cell]:
-    built_in = not problem.is_users_code
-    hidden = {*_NOT_COLUMNS, "device"}
-    if settings["dataset.name"] == "synthetic":
-        hidden.remove("dataset.features")
-    columns = {
-        key: value
-        for key, value in settings.items()
-        if key not in hidden
-        and not key.endswith(".name")
-        and (built_in or key.split(".")[0] not in BUILT_IN_ONLY)
-    }
-    if problem.table_form and "dataset.target" in columns:
-        columns["dataset.target"] = problem.table_form.design.dataset.target
-    return columns | ({} if built_in and settings["model"] != "auto" else problem.settings)
-
-
-def _cell(value: Any) -> Any:
-    """A setting as a table holds it: lists are written as in an override."""
-    if isinstance(value, tuple | list):
-        return f"[{','.join(map(str, value))}]"
-    return value if isinstance(value, str | int | float | None) else str(value)
+def _updates(setup: Setup, epochs: float) -> int:
+    updates = epochs * setup.updates_per_epoch
+    if math.isnan(updates):
+        raise InputError("data has no length, so epochs cannot be counted. Give iterations.")
+    if updates > schema.MOST_UPDATES:
+        raise InputError(f"epochs={epochs:g} is too many: a trial has at most 1e15 updates.")
+    return math.ceil(round(updates, 6)) or 1

@@ -8,9 +8,14 @@ from typing import Any, NamedTuple
 
 from gdbench.errors import InputError
 
+MOST_UPDATES = 1e15
+
 
 class Kind(NamedTuple):
-    """`convert` gives a value its one spelling, or raises ValueError or TypeError."""
+    """The values that a setting takes.
+
+    `convert` gives a value its one spelling, or raises ValueError or TypeError.
+    """
 
     expected: str
     convert: Callable[[Any], Any]
@@ -25,6 +30,7 @@ class Kind(NamedTuple):
         return Kind(f"{self.expected}, or {other.expected}", either)
 
     def check(self, key: str, value: Any) -> Any:
+        """The converted value, or an error that says what the setting must be."""
         try:
             return self.convert(value)
         except (ValueError, TypeError, OverflowError):
@@ -42,7 +48,7 @@ def _number(expected: str, holds: Callable[[float], bool], result: type = float)
     return Kind(expected, convert)
 
 
-def _whole(least: int, most: float = 1e15) -> Kind:
+def _whole(least: int, most: float = MOST_UPDATES) -> Kind:
     expected = f"a whole number from {least} to {most:g}".replace("+", "")
     return _number(expected, lambda x: x % 1 == 0 and least <= x <= most, int)
 
@@ -82,15 +88,25 @@ _TEXT = Kind("text", _text)
 _UNSET = Kind("null", _nothing)
 _NAMES = _UNSET | _TEXT | _list_of(_TEXT, "a list of names")
 _WIDTH = _whole(1, 1e6)
+_FLOAT = Kind("anything", lambda v: float(v) if type(v) is int else ANYTHING.convert(v))
+_INT = Kind(
+    "anything", lambda v: int(v) if type(v) is float and v % 1 == 0 else ANYTHING.convert(v)
+)
+
+
+def like(default: object) -> Kind:
+    """The kind of an argument of users' code: anything, with numbers spelled as its default is."""
+    return {float: _FLOAT, int: _INT}.get(type(default), ANYTHING)
+
 
 SCHEMA = {
     "lr": POSITIVE | _one_of("auto"),
     "iterations": _whole(1),
-    "epochs": POSITIVE | _UNSET,
+    "epochs": _number("a number above 0, up to 1e15", lambda x: 0 < x <= MOST_UPDATES) | _UNSET,
     "reduction": _one_of("mean", "half_mean", "sum", "half_sum"),
-    "scale": _one_of("none", "standard"),
+    "scale": _one_of("none", "standard", "orthogonal"),
     "intercept": _BOOLEAN,
-    "l2": AMOUNT,
+    "l2": _number("a number from 0 to 1e30", lambda x: 0 <= x <= 1e30),
     "init": _list_of(NUMBER, "a list of weights such as [3,1]")
     | _one_of("zeros", "random", "auto"),
     "batch_size": _whole(1, 1e9) | _one_of("full"),
@@ -99,7 +115,7 @@ SCHEMA = {
     "autocast": _one_of("none", "bfloat16", "float16"),
     "clip": POSITIVE | Kind("none", lambda value: None if value == "none" else _nothing(value)),
     "seed": _whole(0),
-    "dtype": _one_of("float64", "float32", "auto"),
+    "dtype": _one_of("float64", "float32", "bfloat16", "float16", "auto"),
     "tol": POSITIVE,
     "target_loss": NUMBER | _UNSET,
     "validation": FRACTION,
@@ -122,6 +138,7 @@ SCHEMA = {
     "model.hidden": Kind("a width", lambda value: (_WIDTH.convert(value),))
     | _list_of(_WIDTH, "a list of widths such as [32,16]"),
     "model.activation": _one_of("tanh", "relu", "sigmoid"),
+    "model.delta": POSITIVE,
     "dataset.x_scale": POSITIVE,
     "dataset.rows": _whole(1),
     "dataset.condition": _number("a finite number, 1 or more", lambda x: x >= 1),

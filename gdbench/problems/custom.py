@@ -1,21 +1,23 @@
 """What the problems whose loss is the user's own code have in common."""
 
-import abc
 import contextlib
 import functools
 import logging
 import math
-from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from gdbench import machine, usercode
+from gdbench.errors import InputError
 from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
+from gdbench.optimizers.catalog import OwnOptimizer
 from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Problem
 
+NUMPY_TYPES = ("float64", "float32")
 log = logging.getLogger("gdbench")
 
 
@@ -31,9 +33,9 @@ class Custom(Problem):
     def surroundings(self) -> contextlib.AbstractContextManager[None]:
         return self.source.surroundings() if self.source else contextlib.nullcontext()
 
-    @abc.abstractmethod
     def hessian_product(self) -> Callable[[Array], Array]:
-        """A function that multiplies by the Hessian at the starting point."""
+        """A function that multiplies by the Hessian at the start, for `sharpness`."""
+        raise NotImplementedError("it has no Hessian")
 
     @functools.cached_property
     def sharpness(self) -> float:
@@ -56,6 +58,24 @@ class Definition(Protocol):
 
     def as_problem(self, source: str, device: str, validation: float) -> Custom:
         """Check the definition by running its start. `source` is a hash of its files."""
+
+
+@runtime_checkable
+class SelfTraining(Definition, Protocol):
+    """A definition that updates its own weights, and so takes no optimizer."""
+
+    @property
+    def own_optimizer(self) -> OwnOptimizer:
+        """Its further arguments, which are settings."""
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> Definition:
+        """The definition with these values for them."""
+
+
+def require_cpu(device: str) -> None:
+    """Refuse a device for a problem that is not PyTorch's."""
+    if device not in ("auto", "cpu"):
+        raise InputError("device applies to PyTorch problems; the others use the CPU.")
 
 
 def define(given: Definition, source: usercode.Source, device: str, validation: float) -> Custom:

@@ -36,15 +36,18 @@ class _FreshFinder:
 class Source:
     """Where some code came from: a file, or with no `path` the calling program.
 
+    The code can import the modules beside its file, or in `folder`.
+
     The user's modules that the code imports are its own. They are in `sys.modules` only inside
     `surroundings`, so two files can each have a `config.py`, the next sweep reads an edited
     helper again, and the calling program keeps the modules that it imported itself.
     """
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, folder: Path | None = None) -> None:
         self._file = path.absolute() if path else None
         self._directory = Path.cwd()
-        self._folders = [str(self._file.parent)] if self._file else []
+        folder = self._file.parent if self._file else folder
+        self._folders = [str(folder)] if folder else []
         self._modules: dict[str, types.ModuleType] = {}
         # The calling program's modules that have a namesake beside the file.
         self._shadowed: list[str] = []

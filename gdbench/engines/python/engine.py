@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gdbench.engines.engine import Block, Cohort, Engine, Runner
-from gdbench.engines.python.learners import FunctionLearner
-from gdbench.engines.python.runner import StepRunner
+from gdbench.engines.python.function_runner import FunctionRunner
+from gdbench.engines.python.loop_runner import LoopRunner
 from gdbench.kernels.layout import Array
 from gdbench.optimizers.rule import Rule
 from gdbench.trials import Setup
@@ -14,10 +14,11 @@ _STEP_WORK = 1e5
 
 
 class PythonEngine(Engine):
-    """Runs a NumPy function under a rule, one trial at a time."""
+    """Runs a NumPy function under a rule, or the user's own loop, one trial at a time."""
 
     def knows(self, setup: Setup) -> bool:
-        return isinstance(setup.optimizer, Rule) and setup.problem.function_form is not None
+        is_function = isinstance(setup.optimizer, Rule) and setup.problem.function_form is not None
+        return is_function or getattr(setup.problem, "loop_form", None) is not None
 
     def refusal(self, setup: Setup) -> str | None:
         if setup.autocast != "none" or setup.accumulate > 1:
@@ -28,6 +29,5 @@ class PythonEngine(Engine):
         return [Block(self, [t], _STEP_WORK) for cohort in cohorts for t in cohort.trajectories]
 
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
-        problem = block.setup.problem.function_form
-        assert problem
-        return StepRunner(block, checkpoints, FunctionLearner(problem, block.setup))
+        runner = FunctionRunner if block.setup.problem.function_form else LoopRunner
+        return runner(block, checkpoints)

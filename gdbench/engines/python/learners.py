@@ -60,15 +60,17 @@ class RuleState:
 class FunctionLearner(Learner):
     def __init__(self, problem: FunctionProblem, setup: Setup) -> None:
         self._problem, self._clip = problem, setup.clip
+        self.gradient_norm = np.nan
         self._rule = RuleState(setup, problem.start(setup.init, setup.seed).astype(setup.dtype), np)
 
-    def take_gradient(self, rows: Array | None) -> float:
+    def take_gradient(self, rows: Array | None = None) -> float:
         loss, self._gradient = self._problem.at(self._rule.point)
+        self.gradient_norm = float(np.linalg.norm(self._gradient))
         return loss
 
     def update(self, lr: float, step: int) -> None:
         if self._clip:
-            self._gradient *= min(self._clip / (np.linalg.norm(self._gradient) + 1e-6), 1)
+            self._gradient *= min(self._clip / (self.gradient_norm + 1e-6), 1)
         self._rule.update(self._gradient, lr, step)
 
     def loss(self) -> float:
