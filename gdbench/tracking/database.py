@@ -11,7 +11,7 @@ from gdbench.errors import StoreError
 from gdbench.tracking.address import Address
 
 LOCK_SECONDS = 15
-_MOST_VALUES = 30_000
+_MOST_VALUES, _ROWS_A_STATEMENT = 30_000, 2000
 _ADVISORY_LOCK = int.from_bytes(b"gdbench")
 
 
@@ -88,12 +88,16 @@ class Database:
                 for row in rows:
                     stream.write_row(row)
             return
-        # Many rows a statement: each statement gives up the GIL, and must wait to get it back.
-        size, marks = self.most_values // len(columns), f"({','.join('?' * len(columns))})"
+        # Each statement gives up the GIL and must wait to get it back, so each has many rows. Most
+        # have the same number, so that they are parsed only once.
+        size = min(self.most_values // len(columns), _ROWS_A_STATEMENT)
+        marks = f"({','.join('?' * len(columns))})"
         ending = f" ON CONFLICT {clash}" if clash else ""
+        # A failure undoes the whole transaction, so SQLite need not be able to undo one statement.
+        verb = "INSERT OR FAIL" if self.is_sqlite else "INSERT"
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            statement = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))}{ending}"
+            statement = f"{verb} INTO {target} VALUES {','.join([marks] * len(part))}{ending}"
             self._cursor(statement, list(itertools.chain.from_iterable(part)))
 
     def _begin(self) -> None:
