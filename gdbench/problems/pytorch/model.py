@@ -51,4 +51,4 @@ class TorchModel:
         usercode.import_torch()
         from gdbench.problems.pytorch.problem import TorchProblem
 
-        return TorchProblem(self, source, device)
+        return TorchProblem(self, source, device, validation)

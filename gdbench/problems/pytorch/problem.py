@@ -1,145 +1,299 @@
-"""A torch.nn.Module with its loss and data."""
+"""A PyTorch module with its loss and data, and what can be measured of it before it trains."""
 
 import copy
-from collections.abc import Callable
+import functools
+import logging
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
-from gdbench import usercode, words
+from gdbench import machine, usercode, words
 from gdbench.errors import InputError
+from gdbench.facts import Limit, Noise
 from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
+from gdbench.optimizers import catalog
+from gdbench.optimizers.catalog import Optimizer
+from gdbench.problems import auto_rates
 from gdbench.problems.custom import Custom
+from gdbench.problems.lanczos import largest_eigenvalue
+from gdbench.problems.problem import Init
+from gdbench.problems.pytorch import arguments, constant, evaluation, habits, nested, rates, start
+from gdbench.problems.pytorch.data import SAMPLE_NUMBERS, Loader, Rows
+from gdbench.problems.pytorch.isolation import training_mode
 from gdbench.problems.pytorch.model import TorchModel
+from gdbench.problems.pytorch.nested import Batch
+from gdbench.problems.pytorch.training import Training, as_array
+from gdbench.problems.pytorch.updates import Updater
 
-_ROWS_AT_ONCE = 4096
+log = logging.getLogger("gdbench")
+_EXAMPLE_ROWS = 32
+# In floating-point operations: a step that is costly, and a pass over the rows that is.
+_COSTLY_STEP, _COSTLY_PASS = 1e8, 1e10
+# Above this many batches in a costly pass, checkpoints would take longer than the training.
+_MANY_BATCHES = 16
+# `lr=auto` reaches this far below and above the critical rate.
+_BELOW, _ABOVE = 1000, 40
 
 
 class TorchProblem(Custom):
-    def __init__(self, given: TorchModel, source: str, device: str) -> None:
-        torch = usercode.import_torch()
-        self._given, self.device, self.settings = (
-            given,
-            device,
-            {"model": "torch", "device": device},
-        )
-        self._data: dict[str, tuple[Any, Any]] = {}
-        self.starts_by_seed = not isinstance(given.module, torch.nn.Module)
+    """A TorchModel that has been checked and measured.
+
+    Attributes:
+        data, held_out: the training data, and any for validation.
+        row_numbers: of the training rows in the user's `x`; None for the user's own batches.
+        example: a batch without bad values, on which the module is known to work.
+    """
+
+    def __init__(self, given: TorchModel, source: str, device: str, validation: float) -> None:
+        arguments.check(given, validation)
         try:
-            torch.empty(0, device=device)
-        except Exception as error:
-            reason = str(error).splitlines()[0]
-            raise InputError(f"device={device} cannot be used: {reason}") from None
-        try:
-            module = self._new_module("given", 0)
-            self.default_dtype = str(trainable(module)[0].dtype).removeprefix("torch.")
-            x, y = self.data(self.default_dtype)
-            if len(x) != len(y):
-                raise ValueError(f"x has {len(x)} rows and y has {len(y)}")
-            with torch.no_grad():
-                first = self.criterion(self.default_dtype)(module.to(device).eval()(x[:8]), y[:8])
-                first = first.item()
-        except Exception as error:
+            with training_mode(torch.device("cpu")):
+                self._try(given, [source, validation], device, validation)
+        except InputError:
+            raise
+        except usercode.FAILURES as error:
             raise InputError(f"The model fails at its start. {usercode.explain(error)}") from None
-        if not (x.isfinite().all() and y.isfinite().all()):
-            raise InputError("x or y holds NaN or infinity. Leave those rows out.")
-        self.name = given.name or str(getattr(given.module, "__name__", type(module).__name__))
-        self.rows, self.size = len(x), sum(p.numel() for p in trainable(module))
-        kinds = {type(part) for part in module.modules()}
-        self.is_random = any("Dropout" in kind.__name__ for kind in kinds)
-        own = [kind for kind in kinds if not kind.__module__.startswith("torch.")]
-        code = sorted(usercode.source_of(part) for part in (given.module, given.loss, *own))
-        tensors = [x, y, *module.state_dict().values()]
-        arrays = [t.cpu().contiguous().flatten().view(torch.uint8).numpy() for t in tensors]
-        self.digest = fingerprint([source, code, repr(module), self.size, device, first], arrays)
+
+    def _try(self, given: TorchModel, identity: list[Any], device: str, validation: float) -> None:
+        self.recipe, digest, self.starts_by_seed = start.build(given, device)
+        self.data, self.held_out, self.row_numbers = start.split(given, validation)
+        self._placed: dict[str, Rows] = {}
+        if isinstance(self.data, Rows):
+            self.rows, self._has_random_batches = len(self.data), False
+            first = self.data.sample(_EXAMPLE_ROWS)
+        else:
+            self.rows = 1
+            first, known = self._read(self.data)
+            identity.append(known)
+        if isinstance(self.held_out, Loader):
+            survey = self.held_out.survey(self.recipe.isolation(0))
+            identity.append(self.held_out.identity(survey))
+        self.example = start.harmless(first)
+        try:
+            self.recipe, tried, self.habits = habits.measure(self.recipe, self.example)
+        except IndexError:
+            self.example = start.harmless(first, zero_indices=True)
+            self.recipe, tried, self.habits = habits.measure(self.recipe, self.example)
+        if self.held_out and given.metrics:
+            self._check_metrics(tried)
+        self.size = sum(parameter.numel() for parameter in tried.parameters)
+        self.group_settings = [group.settings for group in tried.groups]
+        self._is_evaluating = not any(part.training for part in tried.module.modules())
+        builder = getattr(given.module, "__name__", "<lambda>")
+        self.name = given.name or (
+            type(tried.module).__name__ if builder == "<lambda>" else builder
+        )
+        self.settings = {"model": "torch", "device": str(self.recipe.device).removesuffix(":0")}
+        self.default_dtype, self.lower_bound = self.recipe.dtype, self.habits.lower_bound
+        self.is_random = self.habits.is_random or self._has_random_batches
+        self.digest = fingerprint([digest, identity, self.settings])
+
+    def _read(self, data: Loader) -> tuple[Batch, str]:
+        """Survey the user's batches. Returns the first, and a name for them all."""
+        self._survey = survey = data.survey(self.recipe.isolation(0))
+        is_fixed = data.repeats(survey.hashes, self.recipe.isolation(1)) and survey.is_whole
+        self._has_random_batches = not is_fixed
+        if not (is_fixed or data.repeats(survey.hashes[:2], self.recipe.isolation(0))):
+            log.warning(
+                "data gives other batches at each pass, whatever the seed. Trials will not see "
+                "the same ones, and will not be reused."
+            )
+            return survey.sample[0], uuid.uuid4().hex
+        return survey.sample[0], data.identity(survey)
+
+    def _check_metrics(self, tried: Training) -> None:
+        with evaluation.measuring(tried, self.habits):
+            assert self.held_out
+            first = next(self.held_out.parts(_EXAMPLE_ROWS))
+            evaluation.scores(tried, self.habits, Loader([first]))
 
     @property
     def torch_form(self) -> "TorchProblem":
         return self
 
     def describe(self) -> str:
+        if isinstance(self.data, Rows):
+            data = words.count(self.rows, "row")
+        elif math.isnan(self._survey.length):
+            data = "a stream of batches"
+        else:
+            data = f"{self._survey.length:,} {'batch' if self._survey.length == 1 else 'batches'}"
+        held = f" and {len(self.held_out):,} held out" if isinstance(self.held_out, Rows) else ""
+        mode = " It is in eval mode, and trains so." if self._is_evaluating else ""
         size = words.count(self.size, "weight")
-        return f"a PyTorch module of {size} on {words.count(self.rows, 'row')}, on {self.device}."
+        return f"a PyTorch module of {size} on {data}{held}, on {self.settings['device']}.{mode}"
 
-    def _new_module(self, init: str | tuple[float, ...], seed: int) -> Any:
-        torch = usercode.import_torch()
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            torch.default_generator.manual_seed(seed)
-            module = (
-                self._given.module() if self.starts_by_seed else copy.deepcopy(self._given.module)
+    def training(
+        self, init: Init = "given", seed: int = 0, dtype: str = "", autocast: str = "none"
+    ) -> Training:
+        """A trial's own module at its start."""
+        return Training(self.recipe, self.example, init, seed, dtype or self.recipe.dtype, autocast)
+
+    def start(self, init: Init, seed: int) -> Array:
+        with self.surroundings():
+            return as_array(self.training(init, seed).flat())
+
+    def placed_rows(self, dtype: str) -> Rows:
+        """The training tensors on the device, moved there once."""
+        assert isinstance(self.data, Rows)
+        if dtype not in self._placed:
+            self._placed[dtype] = Rows(*self.recipe.place((self.data.x, self.data.y), dtype))
+        return self._placed[dtype]
+
+    def without_rows(self, rows: Sequence[int] | Array) -> "TorchProblem | None":
+        """The problem without these rows of the user's `x`; None for the user's own batches."""
+        if not isinstance(self.data, Rows):
+            return None
+        kept = np.flatnonzero(~np.isin(self.row_numbers, rows))
+        other = copy.copy(self)
+        for name in ("constant_loss", "sharpness", "guide", "spread_batch"):
+            vars(other).pop(name, None)
+        other.data, other.row_numbers, other.rows = (
+            self.data.take(kept),
+            self.row_numbers[kept],
+            len(kept),
+        )
+        other.digest = fingerprint([self.digest], [kept])
+        return other
+
+    def noise(self, batch: int | None) -> Noise:
+        if isinstance(self.data, Loader):
+            return Noise.LOSSES if self.is_random or self._survey.length != 1 else Noise.NONE
+        is_long = batch and self.rows > _MANY_BATCHES * batch and not self.habits.growth
+        if is_long and self.rows * self.habits.flops_per_row > _COSTLY_PASS:
+            return Noise.LOSSES
+        return super().noise(batch)
+
+    def updates_per_epoch(self, batch: int | None, sampling: str, accumulate: int) -> float:
+        if isinstance(self.data, Loader):
+            return self._survey.length / accumulate
+        return super().updates_per_epoch(batch, sampling, accumulate)
+
+    def refusal(self, batch: int | None, dtype: str) -> str | None:
+        if batch and isinstance(self.data, Loader):
+            return (
+                "data brings its own batches, so batch_size does not apply, nor do optimizer=sgd "
+                "and minibatch, which set it. For torch.optim.SGD, use optimizer=gd or momentum."
             )
-            if init == "random":
-                for part in module.cpu().modules():
-                    getattr(part, "reset_parameters", lambda: None)()
-        return module
+        if self.recipe.given.metrics and self.held_out is None:
+            return "metrics are measured on held-out data. Give validation as well."
+        if dtype == "float64" and self.recipe.device.type == "mps":
+            return "device=mps has no float64. Use dtype=float32."
+        return None
 
-    def module(self, init: str | tuple[float, ...], seed: int, dtype: str) -> Any:
-        torch = usercode.import_torch()
-        module = self._new_module(init, seed).to(self.device, getattr(torch, dtype)).train()
-        if init not in ("given", "random"):
-            values = torch.as_tensor(np.zeros(self.size) if init == "zeros" else np.array(init))
-            torch.nn.utils.vector_to_parameters(values.to(trainable(module)[0]), trainable(module))
-        return module
+    def step_flops(self, batch: int | None) -> float:
+        """About how many floating-point operations the gradient of one batch takes."""
+        own = nested.rows_of(self.example) if isinstance(self.data, Loader) else self.rows
+        return (batch or own) * self.habits.flops_per_row
 
-    def start(self, init: str | tuple[float, ...], seed: int) -> Array:
-        return flat_weights(self.module(init, seed, self.default_dtype))
+    def _sample(self, rows: int) -> Batch:
+        """One batch of about so many rows, or the user's first if theirs cannot be joined."""
+        if isinstance(self.data, Rows):
+            return start.harmless(self.data.sample(max(rows, _EXAMPLE_ROWS)))
+        some = self._survey.sample[: math.ceil(rows / nested.rows_of(self.example))]
+        joined = nested.joined(some) if self.habits.takes_any_rows else None
+        return self.example if joined is None else start.harmless(joined)
 
-    def data(self, dtype: str) -> tuple[Any, Any]:
-        torch = usercode.import_torch()
-        if dtype not in self._data:
-            tensors = (torch.as_tensor(part).detach() for part in (self._given.x, self._given.y))
-            kind = getattr(torch, dtype)
-            x, y = (t.to(self.device, kind if t.is_floating_point() else None) for t in tensors)
-            self._data[dtype] = x, y
-        return self._data[dtype]
+    @functools.cached_property
+    def spread_batch(self) -> Batch:
+        """The rows between which the outputs are compared, to see if they ignore the inputs."""
+        return self._sample(8)
 
-    def criterion(self, dtype: str) -> Any:
-        torch, loss = usercode.import_torch(), self._given.loss
-        if isinstance(loss, torch.nn.Module):
-            return copy.deepcopy(loss).to(self.device, getattr(torch, dtype))
-        return loss
+    def _measured(self, what: str, measure: Callable[[], float]) -> float:
+        """A fact that helps, and is not worth failing for: NaN if the user's code raises."""
+        try:
+            with self.surroundings(), machine.serial_blas(), training_mode(self.recipe.device):
+                return measure()
+        except usercode.FAILURES as error:
+            log.debug("The %s of %s is unknown. %s", what, self.name, usercode.explain(error))
+            return math.nan
 
-    def full_loss(self, module: Any, dtype: str) -> float:
-        """In evaluation mode, a part at a time. The loss is a mean unless it says otherwise."""
-        torch, loss = usercode.import_torch(), self.criterion(dtype)
-        summed = getattr(loss, "reduction", "mean") == "sum"
-        parts = zip(*(tensor.split(_ROWS_AT_ONCE) for tensor in self.data(dtype)), strict=True)
-        module.eval()
-        with torch.no_grad():
-            total = sum(
-                loss(module(x), y) * (1 if summed else len(x) / self.rows) for x, y in parts
-            )
-        module.train()
-        return float(total)
+    @functools.cached_property
+    def constant_loss(self) -> float:
+        return self._measured("constant loss", self._constant_loss)
 
-    def hessian_product(self) -> Callable[[Array], Array]:
-        torch, dtype = usercode.import_torch(), self.default_dtype
-        module, criterion = self.module("given", 0, dtype).eval(), self.criterion(dtype)
-        weights = trainable(module)
-        sample = np.random.default_rng(0).permutation(self.rows)[:_ROWS_AT_ONCE]
-        x, y = (tensor[sample] for tensor in self.data(dtype))
-        scale = self.rows / len(x) if getattr(criterion, "reduction", "mean") == "sum" else 1
+    def _constant_loss(self) -> float:
+        if isinstance(self.data, Rows):
+            most = int(SAMPLE_NUMBERS / nested.numbers_in(self.example) * _EXAMPLE_ROWS)
+            sample, rows = [self.data.sample(max(most, 2 * _EXAMPLE_ROWS))], float(self.rows)
+            is_whole = nested.rows_of(sample[0]) == self.rows
+        else:
+            sample = self._survey.sample
+            rows = sum(map(nested.rows_of, sample)) / len(sample)
+            is_whole = len(sample) == self._survey.length
+        least = constant.constant_loss(self.training(), self.habits, self.example, sample, is_whole)
+        return float(least * rows**self.habits.growth)
 
-        def derivative(value: Any, **options: bool) -> Any:
-            parts = torch.autograd.grad(value, weights, materialize_grads=True, **options)
-            return torch.cat([part.flatten() for part in parts])
+    def hessian_product(self, training: Training | None = None) -> Callable[[Array], Array]:
+        """Multiplies by the Hessian at the start, or at the weights of `training`, on a sample."""
+        batch = self._sample(min(4096, int(_COSTLY_STEP / self.habits.flops_per_row) + 1))
+        own = self.training()
+        if training:
+            own.module.load_state_dict(training.module.state_dict())
+        product = rates.hessian_product(own, batch)
+        return lambda vector: self._scale(batch) * product(vector)
 
-        gradient = derivative(scale * criterion(module(x), y), create_graph=True)
+    def _scale(self, batch: Batch, rows: int | None = None) -> float:
+        """What turns this batch's loss into that of a step on so many rows."""
+        usual = self.rows if isinstance(self.data, Rows) else nested.rows_of(self.example)
+        return float(((rows or usual) / nested.rows_of(batch)) ** self.habits.growth)
 
-        def product(vector: Array) -> Array:
-            image = derivative(gradient @ torch.as_tensor(vector).to(gradient), retain_graph=True)
-            return np.asarray(image.double().cpu())
+    @functools.cached_property
+    def sharpness(self) -> float:
+        if nested.rows_of(self.example) * self.habits.flops_per_row > 10 * _COSTLY_STEP:
+            return math.nan
+        first = np.random.default_rng(0).standard_normal(self.size)
+        return self._measured(
+            "sharpness", lambda: largest_eigenvalue(self.hessian_product(), first, 3e-3, 12)
+        )
 
-        return product
+    @functools.cached_property
+    def guide(self) -> float:  # type: ignore[override]
+        """2 / sharpness; where that is unknown or costly, gradient descent's critical rate."""
+        if self.sharpness > 0:
+            return 2 / self.sharpness
+        return self._critical_rate(catalog.built_in("gd"), {}, None)
+
+    def _critical_rate(
+        self, optimizer: Optimizer, hyperparameters: Mapping[str, Any], batch: int | None
+    ) -> float:
+        def measure() -> float:
+            # Short updates would round to nothing in 16 bits.
+            is_narrow = self.recipe.dtype in ("float16", "bfloat16")
+            training = self.training(dtype="float32" if is_narrow else "")
+            rows = min(batch or self.rows, evaluation.rows_at_once(self.habits), 4096)
+            sample, loss_of = self._sample(rows), training.loss_of
+            scale = self._scale(sample, batch)
+            training.loss_of = lambda batch: scale * loss_of(batch)  # type: ignore[method-assign]
+            with optimizer.surroundings():
+                updater = Updater(training, optimizer, hyperparameters, 1.0)
+                return rates.critical_rate(training, updater, sample)
+
+        return self._measured("critical rate", measure)
+
+    def rates(
+        self,
+        optimizer: Optimizer,
+        hyperparameters: Mapping[str, Any],
+        batch: int | None,
+        limit: Limit,
+    ) -> list[float]:
+        """A grid around the optimizer's critical rate, a coarser one if steps are costly."""
+        if ends := getattr(optimizer, "rates", None):
+            low, high = ends
+        else:
+            centre = self._critical_rate(optimizer, hyperparameters, batch)
+            low, high = (centre / _BELOW, centre * _ABOVE) if centre > 0 else (1e-6, 10)
+        found = auto_rates.grid(low, high)
+        if self.step_flops(batch) < _COSTLY_STEP:
+            return found
+        marks = "125" if high / low < 2e5 else "12"
+        return [rate for rate in found if f"{rate:.1e}"[:3] in (f"{mark}.0" for mark in marks)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_data": {}}
-
-
-def trainable(module: Any) -> list[Any]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
-
-
-def flat_weights(module: Any) -> Array:
-    return np.concatenate([p.detach().double().cpu().numpy().ravel() for p in trainable(module)])
+        return vars(self) | {"_placed": {}}

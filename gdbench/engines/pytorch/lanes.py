@@ -1,0 +1,142 @@
+"""What the runner steps: one trial by itself, or several stacked. Each trial is a lane."""
+
+import abc
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gdbench.engines.pytorch.feed import feed
+from gdbench.engines.pytorch.tables import start_of, torch_problem
+from gdbench.kernels.layout import Array
+from gdbench.problems.pytorch import evaluation, nested
+from gdbench.problems.pytorch.data import Rows
+from gdbench.problems.pytorch.nested import Batch
+from gdbench.problems.pytorch.training import as_array
+from gdbench.results.columns import MOST_WEIGHTS
+from gdbench.trials import Trial
+
+
+class Reading(NamedTuple):
+    """One step's numbers, each a tensor with a value for every lane, still on the device.
+
+    Attributes:
+        loss: of the step's batches.
+        largest: the size of the largest weight; None where the weights are known to be finite.
+    """
+
+    loss: torch.Tensor
+    gradient_norm: torch.Tensor
+    largest: torch.Tensor | None
+
+
+class Final(NamedTuple):
+    """One lane at the end of a budget."""
+
+    weights: Array
+    largest: float
+    output_spread: float
+    scores: dict[str, float]
+
+
+class Lanes(abc.ABC):
+    """Trials that see the same batches. `read` and `update` take turns, inside `surroundings`.
+
+    Attributes:
+        updates: how many were made.
+        batch: the latest, which is set before the module sees it.
+        rows: its rows' numbers in the user's `x`; None for the user's own batches.
+        looks_ahead: whether the gradient is taken elsewhere than at the weights that count.
+        extra_gradients: how many the optimizer has asked for beyond one an update.
+    """
+
+    looks_ahead = False
+    extra_gradients = 0
+
+    def __init__(self, trials: Sequence[Trial], budget: int) -> None:
+        self.setup = setup = trials[0].setup
+        self.problem, self.updates = torch_problem(setup), 0
+        self.training = self.problem.training(
+            start_of(setup), setup.seed, setup.dtype, setup.autocast
+        )
+        self.module = self.training.module
+        self.batch: Batch = None
+        self.rows: Array | None = None
+        self._feed, self._budget = feed(self.problem, setup), budget
+
+    @contextlib.contextmanager
+    def surroundings(self) -> Iterator[None]:
+        """Where the user's code runs: with its own modules, and the trial's random numbers."""
+        setup = self.setup
+        with setup.problem.surroundings(), setup.optimizer.surroundings(), self.training.isolation:
+            yield
+
+    def _next_batch(self) -> Batch:
+        batch, self.rows = next(self._feed)
+        self.batch = self.training.place(batch)
+        return self.batch
+
+    def _next_factor(self) -> float:
+        """What multiplies the rate in the update that is now made."""
+        self.updates += 1
+        schedule = self.setup.schedule
+        if schedule.is_constant:
+            return 1.0
+        return float(schedule.factors(self.updates, self.updates, self._budget)[0])
+
+    @property
+    def batch_scale(self) -> float:
+        """What turns the latest batch's loss into the scale of the loss on all the rows."""
+        if self.rows is None:
+            return 1.0
+        return float((self.problem.rows / len(self.rows)) ** self.problem.habits.growth)
+
+    def _whole_loss(self) -> torch.Tensor:
+        """Of the weights that the module holds: on all the rows, or else on the latest batch."""
+        problem, parts = self.problem, [self.batch]
+        if isinstance(problem.data, Rows):
+            rows = problem.placed_rows(self.setup.dtype)
+            at_once = evaluation.rows_at_once(problem.habits) if self.setup.batch else len(rows)
+            parts = list(rows.parts(at_once))
+        elif self.batch is None:
+            parts = [problem.example]
+        return evaluation.whole_loss(self.training, problem.habits, parts)
+
+    def _final(self) -> Final:
+        """Of the weights that the module holds. Call it while `evaluation.measuring`."""
+        problem, training, flat = self.problem, self.training, self.training.flat()
+        is_kept = len(flat) <= MOST_WEIGHTS or self.setup.problem.table_form
+        weights, largest = as_array(flat) if is_kept else np.empty(0), flat.abs().max().item()
+        if not math.isfinite(largest):
+            return Final(weights, largest, math.nan, {})
+        has_rows = nested.rows_of(problem.spread_batch) > 1 and problem.habits.evaluates
+        spread = evaluation.output_spread(training, problem.spread_batch) if has_rows else math.nan
+        held_out = problem.held_out
+        scores = evaluation.scores(training, problem.habits, held_out) if held_out else {}
+        return Final(weights, largest, spread, scores)
+
+    @abc.abstractmethod
+    def read(self) -> Reading:
+        """Take the gradient on the next batches."""
+
+    @abc.abstractmethod
+    def update(self) -> None:
+        """Clip that gradient, and update the weights."""
+
+    @abc.abstractmethod
+    def whole_losses(self) -> torch.Tensor:
+        """Each lane's loss on all the rows, in evaluation mode."""
+
+    @abc.abstractmethod
+    def finals(self) -> list[Final]:
+        """Each lane's weights and scores."""
+
+    def keep(self, lanes: list[int]) -> None:  # noqa: B027
+        """Go on with these lanes only. There is at least one."""
+
+    def close(self) -> None:
+        """Stop reading the data, which ends a DataLoader's workers."""
+        self._feed.close()

@@ -1,0 +1,85 @@
+"""What is measured on a trial's module without training it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from gdbench.errors import InputError
+from gdbench.problems.pytorch import nested
+from gdbench.problems.pytorch.data import Loader, Rows
+from gdbench.problems.pytorch.habits import Habits
+from gdbench.problems.pytorch.nested import Batch
+from gdbench.problems.pytorch.training import Training
+from gdbench.problems.pytorch.watch import outputs_of
+
+# Tensors are evaluated in parts whose training step would take about this much memory.
+PART_BYTES = 2**27
+
+
+def rows_at_once(habits: Habits) -> int:
+    """How many rows of tensors are evaluated together."""
+    return max(8, int(PART_BYTES / habits.bytes_per_row))
+
+
+@contextmanager
+def measuring(training: Training, habits: Habits) -> Iterator[None]:
+    """Evaluation mode, with the same random numbers each time and none of the trial's."""
+    with training.recipe.isolation(0), training.evaluating(habits.evaluates_with_gradients):
+        yield
+
+
+def whole_loss(training: Training, habits: Habits, parts: Iterable[Batch]) -> torch.Tensor:
+    """The loss that one batch of all these rows would have. Call it while `measuring`."""
+    total, rows = None, 0
+    for part in parts:
+        loss, count = training.loss_of(training.place(part)).detach(), nested.rows_of(part)
+        weighted = loss.to(torch.promote_types(loss.dtype, torch.float32))
+        if total is None:
+            total, rows = weighted, count
+            continue
+        kept, added = (n / (rows + count) for n in (rows, count))
+        total = total * kept ** (1 - habits.growth) + weighted * added ** (1 - habits.growth)
+        rows += count
+    if total is None:
+        raise InputError("validation has no batches.")
+    return total
+
+
+def scores(training: Training, habits: Habits, held_out: Rows | Loader) -> dict[str, float]:
+    """`validation_loss`, and the mean of each of the user's metrics over the held-out rows."""
+    metrics = training.recipe.given.metrics or {}
+    totals, rows = dict.fromkeys(metrics, 0.0), 0
+
+    def parts() -> Iterator[Batch]:
+        nonlocal rows
+        for part in held_out.parts(rows_at_once(habits)):
+            rows += nested.rows_of(part)
+            for name, metric in metrics.items():
+                with training.precision():
+                    value = metric(training.module, training.place(part))
+                totals[name] += _number(name, value) * nested.rows_of(part)
+            yield part
+
+    loss = float(whole_loss(training, habits, parts()))
+    return {"validation_loss": loss} | {f"validation_{k}": v / rows for k, v in totals.items()}
+
+
+def _number(name: str, value: object) -> float:
+    try:
+        return float(value.detach() if isinstance(value, torch.Tensor) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"The metric {name} must return one number for a batch: its mean over the rows."
+        ) from None
+
+
+def output_spread(training: Training, batch: Batch) -> float:
+    """The outputs' largest deviation between rows, over their largest size; NaN if unseen."""
+    outputs = outputs_of(training, training.place(batch))
+    if outputs is None or not outputs.ndim or min(len(outputs), nested.rows_of(batch)) < 2:
+        return math.nan
+    values = outputs.detach().cpu().double()
+    size = values.abs().max().item()
+    return float(values.std(0, correction=0).max().item() / size) if size else 0.0

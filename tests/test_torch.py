@@ -1,0 +1,409 @@
+"""A trial on a PyTorch model is what the user's own loop would do."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+from helpers import one, random_problem
+
+import gdbench
+from gdbench.optimizers import catalog
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+DataLoader, TensorDataset = torch.utils.data.DataLoader, torch.utils.data.TensorDataset
+pytestmark = pytest.mark.slow
+
+X, Y = (torch.tensor(part) for part in random_problem(11))
+Y = Y[:, None]
+LABELS = torch.tensor(random_problem(11, classes=3)[1]).long()
+BATCHES = list(zip(X.split(16), Y.split(16), strict=True))
+
+
+def network(*middle, outputs=1):
+    return nn.Sequential(nn.Linear(3, 6), *middle, nn.Tanh(), nn.Linear(6, outputs)).double()
+
+
+def squared_error(model, batch):
+    return F.mse_loss(model(batch[0]), batch[1])
+
+
+def flat(model):
+    return torch.cat([p.detach().flatten() for p in model.parameters() if p.requires_grad]).numpy()
+
+
+def own_loop(build, data, make_optimizer, steps, step=squared_error, seed=0, accumulate=1):
+    """The model and the losses of the loop that a user would write."""
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    model, losses = build(), []
+    optimizer = make_optimizer(model)
+    batches = itertools.chain.from_iterable(itertools.repeat(data))
+    for _ in range(steps):
+        optimizer.zero_grad()
+        for batch in itertools.islice(batches, accumulate):
+            loss = step(model, batch)
+            (loss / accumulate).backward()
+            losses.append(loss.item())
+        optimizer.step()
+    return model, losses
+
+
+def adam(lr):
+    return lambda model: torch.optim.Adam(model.parameters(), lr=lr)
+
+
+def assert_same_weights(row, model):
+    np.testing.assert_allclose(row["weights"], flat(model), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", [*catalog.built_in_names(), "minibatch"])
+def test_a_linear_module_gets_the_built_in_models_numbers(name):
+    settings = {"optimizer": name, "lr": 0.02, "iterations": 40, "init": "zeros", "seed": 3}
+    problem = gdbench.TorchModel(nn.Linear(3, 1).double(), nn.MSELoss(), X, Y)
+    table = X.numpy(), Y[:, 0].numpy()
+    compiled, stepped = one(dataset=table, **settings), one(problem=problem, **settings)
+    np.testing.assert_allclose(stepped["weights"], compiled["weights"], rtol=1e-7)
+    for column in ("final_loss", "constant_loss", "epochs", "gradient_evaluations"):
+        assert stepped[column] == pytest.approx(compiled[column]), column
+    assert stepped["lr_guide"] == pytest.approx(one(dataset=table, lr=1)["lr_limit"], rel=0.01)
+
+
+class Jittered(torch.utils.data.Dataset):
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, row):
+        return X[row] + 0.1 * torch.randn(3) + 0.1 * np.random.rand(), Y[row]
+
+
+class Streamed(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return zip(X, Y, strict=True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        BATCHES,
+        DataLoader(TensorDataset(X, Y), 16, shuffle=True, drop_last=True),
+        DataLoader(Jittered(), 16, shuffle=True),
+        DataLoader(Jittered(), 16, shuffle=True, num_workers=1, persistent_workers=True),
+        DataLoader(Streamed(), 16),
+    ],
+    ids=["list", "shuffled", "augmented", "workers", "iterable"],
+)
+def test_batches_dropout_and_batch_norm_follow_the_users_loop(data):
+    def build():
+        return network(nn.Tanh(), nn.BatchNorm1d(6), nn.Dropout(0.2))
+
+    problem = gdbench.TorchModel(build, nn.MSELoss(), data=data, validation=(X, Y))
+    table = gdbench.sweep(problem=problem, optimizer="adam", lr=[0.01, 0.03], epochs=4, seed=5)
+    steps = 4 * sum(1 for _ in copy.copy(data))
+    for row in table.to_dict("records"):
+        model, losses = own_loop(build, copy.copy(data), adam(row["lr"]), steps, seed=5)
+        assert row["iterations"] == steps and row["curve_loss"][0] == pytest.approx(losses[0])
+        assert_same_weights(row, model)
+        assert row["validation_loss"] == pytest.approx(squared_error(model.eval(), (X, Y)).item())
+
+
+def test_dict_batches_groups_accumulation_and_metrics():
+    class Classifier(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = network(outputs=3)
+            self.body[0].bias.requires_grad = False
+
+        def forward(self, features, labels):
+            logits = self.body(features)
+            return {"logits": logits, "loss": F.cross_entropy(logits, labels)}
+
+    def step(model, batch):
+        return model(**batch)["loss"]
+
+    def accuracy(model, batch):
+        return (model(**batch)["logits"].argmax(1) == batch["labels"]).double().mean()
+
+    def groups(model, key="lr_scale", scale=0.1):
+        first = {"params": model.body[0].parameters(), "weight_decay": 0, key: scale}
+        return [first, {"params": model.body[2].parameters()}]
+
+    whole = {"features": X, "labels": LABELS}
+    data = [{key: rows[at : at + 16] for key, rows in whole.items()} for at in (0, 16, 32)]
+    problem = gdbench.TorchModel(
+        Classifier, step=step, data=data, validation=data, metrics={"hits": accuracy}, groups=groups
+    )
+    row = one(problem=problem, optimizer="adamw", lr=0.05, iterations=9, accumulate=2)
+    model, _ = own_loop(
+        Classifier, data, lambda m: torch.optim.AdamW(groups(m, "lr", 0.005), 0.05), 9, step, 0, 2
+    )
+    assert_same_weights(row, model)
+    assert row["validation_hits"] == pytest.approx(accuracy(model, whole).item())
+    assert row["validation_loss"] == pytest.approx(step(model, whole).item())
+    assert (row["gradient_evaluations"], row["epochs"]) == (18, 6)
+    shares = LABELS.bincount() / len(LABELS)
+    assert row["constant_loss"] == pytest.approx(-(shares * shares.log()).sum().item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("form", ["module", "lambda", "backbone"])
+def test_the_users_objects_are_left_alone(form):
+    torch.manual_seed(1)
+    kept, generator = network(), torch.Generator().manual_seed(7)
+    module = {
+        "module": kept,
+        "lambda": lambda: kept,
+        "backbone": lambda: nn.Sequential(kept, nn.Linear(1, 1).double()),
+    }[form]
+    data = DataLoader(TensorDataset(X, Y), 16, shuffle=True, generator=generator)
+    before = flat(kept), generator.get_state(), torch.get_rng_state()
+    problem = gdbench.TorchModel(module, nn.MSELoss(), data=data)
+    table = gdbench.sweep(problem=problem, lr=[0.01, 0.02, 1e30], iterations=30)
+    assert table.outcome.iloc[-1] == "non_finite"
+    assert (flat(kept) == before[0]).all() and all(p.grad is None for p in kept.parameters())
+    assert generator.get_state().equal(before[1]) and torch.get_rng_state().equal(before[2])
+    build = (lambda: kept) if form == "module" else module
+    model, _ = own_loop(build, data, lambda m: torch.optim.SGD(m.parameters(), 0.02), 30)
+    assert_same_weights(table.iloc[1], model)
+
+
+def test_a_layer_stays_in_the_mode_that_it_was_given():
+    def build():
+        model = network(nn.BatchNorm1d(6))
+        model[1].eval()
+        return model
+
+    problem = gdbench.TorchModel(build, nn.MSELoss(), X, Y)
+    row = one(problem=problem, optimizer="adam", lr=0.05, iterations=20)
+    assert_same_weights(row, own_loop(build, [(X, Y)], adam(0.05), 20)[0])
+
+
+def test_a_penalty_on_the_original_is_refused_and_works_as_a_step():
+    kept = network()
+
+    def penalty(model):
+        return sum((p**2).sum() for p in model.parameters())
+
+    def step(model, batch):
+        return squared_error(model, batch) + penalty(model)
+
+    with pytest.raises(gdbench.InputError, match="step=lambda model, batch"):
+        one(problem=gdbench.TorchModel(kept, lambda z, y: F.mse_loss(z, y) + penalty(kept), X, Y))
+    problem = gdbench.TorchModel(kept, step=step, x=X, y=Y)
+    row = one(problem=problem, optimizer="adam", lr=0.1, iterations=9)
+    assert_same_weights(row, own_loop(lambda: kept, [(X, Y)], adam(0.1), 9, step)[0])
+    assert row["constant_loss"] == pytest.approx(Y.var(correction=0).item())
+
+
+class Applied(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+OWN_GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_random"),
+    [
+        (Applied(lambda x: F.dropout(x, 0.5)), True),
+        (Applied(lambda x: x + torch.tensor(OWN_GENERATOR.normal(size=6))), True),
+        (nn.RReLU(), True),
+        (nn.Dropout(0.0), False),
+        (nn.Dropout(0.5).eval(), False),
+        (nn.BatchNorm1d(6), False),
+    ],
+)
+def test_randomness_is_measured(layer, is_random):
+    problem = gdbench.TorchModel(network(layer), nn.MSELoss(), X, Y)
+    table = gdbench.sweep(problem=problem, lr=0.05, seed=[0, 1], iterations=5)
+    assert table.final_loss.nunique() == len(table) == (2 if is_random else 1)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [lambda z, y: ((z - y) ** 2).sum(), lambda z, y: (z - y).abs().mean() + 100, nn.MSELoss()],
+)
+def test_the_loss_on_all_rows_is_right_in_parts(loss, monkeypatch):
+    monkeypatch.setattr("gdbench.problems.pytorch.evaluation.PART_BYTES", 1)
+    model, x, y = network(), X[:37], Y[:37]
+    row = one(problem=gdbench.TorchModel(model, loss, x, y), lr=1e-3, batch_size=4, iterations=3)
+    assert row["start_loss"] == pytest.approx(loss(model(x), y).item(), rel=1e-12)
+
+
+def facts_of(*arguments, **keywords):
+    return gdbench.TorchModel(*arguments, **keywords).as_problem("", "cpu", 0)
+
+
+def entropy(labels):
+    shares = labels.bincount().double() / len(labels)
+    return -(shares * shares.log()).sum().item()
+
+
+BINARY, COUNTS = (Y > 1).double(), Y.abs().round()
+ONE_HOT = F.one_hot(LABELS).double()
+
+
+@pytest.mark.parametrize(
+    ("last", "loss", "y", "constant", "bound"),
+    [
+        (nn.Identity(), nn.MSELoss(), 1e6 * Y, 1e12 * Y.var(correction=0), 0),
+        (nn.Identity(), nn.MSELoss(), 1e-6 * Y, 1e-12 * Y.var(correction=0), 0),
+        (nn.Identity(), nn.L1Loss(), Y, (Y - Y.median()).abs().mean(), 0),
+        (nn.Identity(), lambda z, y: ((z - y) ** 2).sum() - 5, Y, 40 * Y.var(correction=0) - 5, -5),
+        (nn.Identity(), nn.CrossEntropyLoss(), LABELS, entropy(LABELS), 0),
+        (nn.LogSoftmax(1), nn.NLLLoss(), LABELS, entropy(LABELS), 0),
+        (nn.Softmax(1), lambda p, y: -(y * p.log()).sum(1).mean(), ONE_HOT, entropy(LABELS), 0),
+        (nn.Sigmoid(), nn.BCELoss(), BINARY, entropy(BINARY[:, 0].long()), 0),
+        (
+            nn.Identity(),
+            nn.PoissonNLLLoss(),
+            COUNTS,
+            COUNTS.mean() * (1 - COUNTS.mean().log()),
+            None,
+        ),
+        (nn.Identity(), lambda z, y: -(z * y).mean(), Y, None, None),
+    ],
+)
+def test_the_constant_loss_and_the_lower_bound(last, loss, y, constant, bound):
+    model = nn.Sequential(network(outputs=y.shape[1] if y.ndim > 1 else 3), last)
+    problem = facts_of(model, loss, X, y)
+    found = problem.constant_loss, problem.lower_bound
+    expected = [np.nan if value is None else float(value) for value in (constant, bound)]
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+
+
+def test_any_change_to_the_module_or_the_batches_makes_new_trials():
+    class Net(nn.Module):
+        def __init__(self, p=0.0, frozen=0):
+            super().__init__()
+            torch.manual_seed(0)
+            self.p, self.layers = p, nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)).double()
+            self.layers[frozen].requires_grad_(False)
+
+        def forward(self, x):
+            return F.dropout(self.layers(x), self.p, self.training)[:, :1]
+
+    def digest(module, y=Y):
+        data = DataLoader(TensorDataset(X, y), 8, shuffle=True)
+        return facts_of(module, nn.MSELoss(), data=data).digest
+
+    last_changed = torch.cat([Y[:-1], Y[:1]])
+    others = digest(Net(p=0.9)), digest(Net(frozen=1)), digest(Net(), last_changed)
+    assert digest(Net()) == digest(Net()) and len({digest(Net()), *others}) == 4
+
+
+def test_an_endless_stream_is_read_as_it_goes_and_never_reused():
+    class Endless:
+        def __iter__(self):
+            while True:
+                x = torch.randn(8, 3, dtype=torch.float64)
+                yield x, x.sum(1, keepdim=True)
+
+    problem = gdbench.TorchModel(network, nn.MSELoss(), data=Endless())
+    first, second = (one(problem=problem, optimizer="adam", lr=0.1, iterations=9) for _ in "ab")
+    assert_same_weights(first, own_loop(network, Endless(), adam(0.1), 9)[0])
+    assert first["trial_id"] != second["trial_id"]
+    assert first["constant_loss"] == pytest.approx(3, rel=0.2)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_sweep_where_gradients_are_off(mode):
+    with mode():
+        problem = gdbench.TorchModel(network(), nn.MSELoss(), X.clone(), Y.clone())
+        inside = gdbench.sweep(problem=problem, optimizer="adam", lr=[0.01, 0.1], iterations=9)
+        assert not torch.is_grad_enabled()
+    outside = gdbench.sweep(problem=problem, optimizer="adam", lr=[0.01, 0.1], iterations=9)
+    assert (inside.final_loss < inside.start_loss).all()
+    for column in ("final_loss", "lr_guide", "constant_loss"):
+        np.testing.assert_allclose(inside[column], outside[column], equal_nan=False)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16"])
+def test_sixteen_bit_weights_and_autocast_follow_the_users_loop(name):
+    kind = getattr(torch, name)
+
+    def build():
+        return network().to(kind)
+
+    problem = gdbench.TorchModel(build, nn.MSELoss(), X.to(kind), Y.to(kind))
+    row = one(problem=problem, lr=0.05, iterations=9)
+    model, _ = own_loop(
+        build, [(X.to(kind), Y.to(kind))], lambda m: torch.optim.SGD(m.parameters(), 0.05), 9
+    )
+    assert row["dtype"] == name and (row["weights"] == flat(model.double())).all()
+
+    model, x, y = network().float(), X.float(), 30 * Y.float()
+    row = one(
+        problem=gdbench.TorchModel(model, nn.MSELoss(), x, y), lr=1e-3, iterations=20, autocast=name
+    )
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    scaler = torch.amp.GradScaler("cpu", enabled=name == "float16")
+    for _ in range(20):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", kind):
+            loss = F.mse_loss(model(x), y)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() < 2**16 and row["stable"]
+    assert (row["weights"] == flat(model)).all()
+
+
+def test_a_loss_that_rejects_nan_has_diverged():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 4), nn.Linear(4, 1), nn.Sigmoid())
+    problem = gdbench.TorchModel(model, nn.BCELoss(), X.float(), BINARY.float())
+    assert one(problem=problem, lr=1e30, iterations=20)["outcome"] == "non_finite"
+
+
+def test_the_gradient_norm_is_taken_before_clipping():
+    model = network()
+    row = one(
+        problem=gdbench.TorchModel(model, nn.MSELoss(), X, Y), lr=0.1, iterations=1, clip=0.01
+    )
+    squared_error(model, (X, Y)).backward()
+    norm = nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    assert row["curve_gradient_norm"][0] == pytest.approx(norm.item())
+    assert_same_weights(row, model)
+
+
+def test_a_share_of_the_rows_is_held_out_as_for_the_built_in_models():
+    settings = {"validation": 0.25, "lr": 0.1, "iterations": 9, "init": "zeros"}
+    row = one(problem=gdbench.TorchModel(nn.Linear(3, 1).double(), nn.MSELoss(), X, Y), **settings)
+    built_in = one(dataset=(X.numpy(), Y[:, 0].numpy()), **settings)
+    assert row["validation_loss"] == pytest.approx(built_in["validation_loss"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "message"),
+    [
+        ({"data": iter(BATCHES)}, {}, "can be read only once"),
+        ({"data": TensorDataset(X, Y)}, {}, "DataLoader(dataset"),
+        ({"data": (X, Y)}, {}, "TorchModel(module, loss, x, y)"),
+        ({"data": []}, {}, "no batches"),
+        ({"data": None, "x": DataLoader(TensorDataset(X, Y))}, {}, "data=loader"),
+        ({"data": [{"x": X}]}, {}, "step=lambda model, batch"),
+        ({"step": squared_error}, {}, "either loss or step"),
+        ({"loss": nn.MSELoss}, {}, "MSELoss()"),
+        ({"loss": nn.MSELoss(reduction="none")}, {}, "one number"),
+        ({"loss": lambda z, y: F.mse_loss(z, y).detach()}, {}, "does not depend"),
+        ({"module": lambda: None}, {}, "must return a torch.nn.Module"),
+        ({"module": nn.Linear(4, 1)}, {}, "fails at its start"),
+        ({"groups": lambda m: [{"params": m.parameters(), "lr": 1}]}, {}, "lr_scale"),
+        ({"metrics": {"m": squared_error}}, {}, "Give validation"),
+        ({"metrics": {"m": lambda m, b: b[0]}, "validation": BATCHES}, {}, "one number"),
+        ({}, {"batch_size": 4}, "its own batches"),
+        ({}, {"validation": 0.2}, "validation=loader"),
+        ({}, {"device": "cuda:99"}, "device=cuda:99 cannot be used"),
+    ],
+)
+def test_a_wrong_argument_is_shown_the_right_form(changes, settings, message):
+    given = {"module": network, "loss": nn.MSELoss(), "data": BATCHES} | changes
+    with pytest.raises(gdbench.InputError) as refusal:
+        one(problem=gdbench.TorchModel(**given), lr=0.1, **settings)
+    assert message in str(refusal.value)
