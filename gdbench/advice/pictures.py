@@ -129,7 +129,7 @@ def _weight_names(problem: Problem) -> list[str]:
 def _contours(problem: Problem, x: Array, y: Array) -> list[list[float | None]]:
     points = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     if function := problem.function_form:
-        losses = np.array([function.loss_if_defined(point) for point in points], float)
+        losses = function.losses_at(points)
     else:
         assert problem.table_form
         losses = problem.table_form.evaluate(points, "float64")[0]

@@ -74,7 +74,8 @@ function showKeys(legend, keys) {
 function logTicks(axis, values) {
   const decades = axis.range ?? values.filter((x) => x > 0).map(Math.log10);
   const span = most(decades) - least(decades);
-  return axis.type === "log" && (span === 0 || (span > 0.6 && span < 2.5)) ? { dtick: "D2" } : {};
+  const isFew = axis.type === "log" && (span === 0 || (span > 0.6 && span < 5));
+  return isFew ? { dtick: span < 2.5 ? "D2" : 1 } : {};
 }
 
 function styled({ traces, layout }, theme) {

@@ -169,7 +169,7 @@ function speedFigure(series, level, unit, keys) {
     keys,
     layout: {
       xaxis: { ...RATE_AXIS, range: [least(shown) - 0.2, most(shown) + 0.2] },
-      yaxis: { type: "log", tickformat: unit.ticks ?? "~g", title: { text: `${unit.name} to ${goal}` } },
+      yaxis: { type: "log", ...unit.ticks, title: { text: `${unit.name} to ${goal}` } },
     },
   };
 }
@@ -209,4 +209,6 @@ function speedSection(id, units) {
 const STEPS = { name: "steps", perStep: () => 1 };
 const PASSES = { name: "passes over the data", perStep: (row) => ofGroup("passes_per_step", row) };
 speedSection("steps", data.groups.passes_per_step.some((passes) => passes && passes !== 1) ? [PASSES, STEPS] : [STEPS]);
-speedSection("time", [{ name: "seconds", ticks: "~s", perStep: (row) => ofGroup("seconds_per_step", row) }]);
+speedSection("time", [
+  { name: "seconds", ticks: { tickformat: "~s", ticksuffix: "s" }, perStep: (row) => ofGroup("seconds_per_step", row) },
+]);
