@@ -35,7 +35,7 @@ def test_every_file_that_fits_is_kept(cli):
     cli("lr=0.01")
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
     running = process("lr=0.01,0.02", "out=o", "tracking.uri=sqlite:///new.db", preexec_fn=limit)
     output = finish(running, status=1)
@@ -58,6 +58,12 @@ def test_a_sweep_that_cannot_be_written_is_still_recorded(cli, monkeypatch):
     assert_same_results(pd.read_parquet("o/results.parquet"), first)
     remedy = ran.err.rpartition(": gdbench ")[2].split()
     assert cli(*remedy).results.lr.tolist() == [0.02]
+
+
+def test_a_file_is_tried_again_once_the_store_is_done(cli, monkeypatch):
+    attempts = iter([fail_with(OSError(errno.ENOSPC, "")), files._WRITERS["report.md"]])
+    monkeypatch.setitem(files._WRITERS, "report.md", lambda *given: next(attempts)(*given))
+    assert names_in(cli("lr=0.01").folder) == set(files.NAMES)
 
 
 def test_ctrl_c_while_writing_leaves_no_draft(cli, monkeypatch):

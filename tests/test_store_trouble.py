@@ -43,7 +43,7 @@ def test_the_installed_revision_is_mlflows():
 
 def test_another_versions_store_is_never_migrated(cli, caplog):
     cli("lr=0.01")
-    sql("UPDATE alembic_version SET version_num = '0584bdc529eb'", "DROP TABLE webhook_events")
+    sql("UPDATE alembic_version SET version_num = '0584bdc529eb'", "DROP TABLE trace_tags")
     layout = sql("SELECT sql FROM sqlite_master")
     assert cli("lr=0.01,0.02").results.reused.tolist() == [True, False]
     assert "mlflow db upgrade" in caplog.text

@@ -32,6 +32,12 @@ def save(digest: Digest, folder: Path, recorder: Recorder | None) -> None:
     if recorder:
         _set_run_ids(digest.table, recorder.expected_run_ids())
     failures = _write(digest, folder, files.NAMES, is_new=True)
+    if failures and recorder:
+        # The store may have held the room for a moment. Its failure is raised again below.
+        with contextlib.suppress(StoreError):
+            _flush(recorder)
+        is_new = len(failures) == len(files.NAMES)
+        failures = _write(digest, folder, list(failures), is_new)
     written = [name for name in files.NAMES if name not in failures]
     try:
         if recorder:
@@ -83,15 +89,19 @@ def _set_run_ids(results: pd.DataFrame, run_ids: Mapping[str, str]) -> bool:
     """Returns whether that changed any."""
     ids = [run_ids.get(trial) for trial in results["trial_id"]]
     before = results["run_id"].fillna("").tolist()
-    results["run_id"] = pd.array(ids, dtype=results["trial_id"].dtype)
+    results["run_id"] = pd.Series(ids, results.index, dtype="str")
     return before != [run_id or "" for run_id in ids]
+
+
+def _flush(recorder: Recorder) -> None:
+    with Bar("Recording") as bar:
+        recorder.flush(bar.show)
 
 
 def _record(digest: Digest, folder: Path, written: Collection[str], recorder: Recorder) -> None:
     """Wait for the trials' runs, give the tables their true ids, and add the sweep's run."""
     try:
-        with Bar("Recording") as bar:
-            recorder.flush(bar.show)
+        _flush(recorder)
     finally:
         changed = _set_run_ids(digest.table, dict(recorder.run_ids))
         outdated = [name for name in files.RESULTS if changed and name in written]
@@ -137,8 +147,7 @@ def sync(digest: Digest, folder: Path, recorder: Recorder) -> None:
     recorder.expect(map(cells, rows))
     recorder.add(rows)
     # If the store fails now, the folder keeps the run ids that it has.
-    with Bar("Recording") as bar:
-        recorder.flush(bar.show)
+    _flush(recorder)
     _record(digest, folder, [name for name in files.NAMES if (folder / name).exists()], recorder)
 
 
