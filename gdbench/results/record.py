@@ -117,6 +117,8 @@ def completed(stored: Any) -> SweepRecord:
     for answer in stored["answers"]:
         answer.setdefault("details", [])
         answer.setdefault("charts", [])
-        answer["findings"] = [{"where": None, "cure": None} | old for old in answer["findings"]]
+        for finding in answer["findings"]:
+            finding.setdefault("where", None)
+            finding.setdefault("cure", None)
     record: SweepRecord = stored
     return record
