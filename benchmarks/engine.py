@@ -1,6 +1,7 @@
 """A warm `gdbench.sweep` on data that it has not seen, beside warm JAX."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import gdbench
 from benchmarks import jax_peer
 from benchmarks.measure import Result, median_time
 from gdbench.data import bundled
-from gdbench.engines.lanes import loop
+from gdbench.engines.lanes.sampler import batches
 
 
 class Work(NamedTuple):
@@ -67,12 +68,6 @@ def dataset(model, data):
     return x, y if model == "linear" else 1.0 * (y > 0)
 
 
-def batches(rows, size, steps):
-    """The rows that gdbench draws, so that both sides compute the same thing."""
-    sampler, draw = loop.new_sampler(rows, size, 0), loop.draw_kernel()
-    return np.array([sampler[-1][: draw(sampler, True)].copy() for _ in range(steps)])
-
-
 def compare(work, optimizer):
     x, y = dataset(work.model, work.data)
     design = np.column_stack([x, np.ones(len(x))])
@@ -95,7 +90,10 @@ def compare(work, optimizer):
     if work.given_qr:
         triangle = np.linalg.qr(np.column_stack(data), "r")
         data, factor = (triangle[:, :-1], triangle[:, -1]), len(triangle) / len(x)
-    order = batches(len(x), work.batch, work.steps) if work.batch else None
+    order = None
+    if work.batch:
+        drawn = batches(len(x), work.batch, "replace", 0)
+        order = np.array(list(itertools.islice(drawn, work.steps)))
     arguments = jax.device_put((rates, jax_peer.layers_of(start, widths), *data, order))
     peer = jax_peer.sweeper(optimizer, work.model, widths, work.steps, factor)
     weights = np.asarray(peer(*arguments))

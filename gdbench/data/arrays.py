@@ -8,6 +8,7 @@ import pandas as pd
 
 from gdbench import machine, words
 from gdbench.data.dataset import numbered
+from gdbench.data.sparse import SparseTable, last_column_as_target
 from gdbench.data.table import Table, require_room
 from gdbench.errors import InputError
 from gdbench.kernels.layout import Array
@@ -68,8 +69,8 @@ def with_target(x: Any, y: Any) -> Table:
     return side_by_side({"x": x, "y": y})
 
 
-def read(path: Path) -> Table:
-    """Read an npy or npz file."""
+def read(path: Path) -> Table | SparseTable:
+    """Read an npy or npz file, which may be one that SciPy's `save_npz` wrote."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -85,6 +86,13 @@ def read(path: Path) -> Table:
                 "Save it as numbers."
             ) from None
         raise
+    if {"format", "shape", "data"} <= set(parts):
+        from scipy import sparse
+
+        matrix = sparse.load_npz(path)
+        if matrix.format in ("csr", "csc", "bsr"):
+            matrix.check_format()
+        return last_column_as_target(matrix)
     if len(parts) == 1:
         return Table.from_frame(as_frame(parts.popitem()[1], ""))
     # The target goes last: the array named so, or else a vector.

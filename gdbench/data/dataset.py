@@ -1,7 +1,9 @@
 """Numbers ready for a model, and where they came from."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -10,6 +12,8 @@ from gdbench.kernels.layout import Array
 
 # The square of a larger number, summed over the rows, may overflow.
 LARGEST = 1e140
+# A table with fewer cells than this, or a larger share of them filled, is quicker dense.
+_FEWEST_SPARSE_CELLS, _FULLEST_SPARSE = 1e6, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +21,7 @@ class Dataset:
     """Features and a target, as numbers.
 
     Attributes:
-        x: float64 in row order, (rows, features).
+        x: float64 (rows, features), as an array in row order or as SciPy's `csr_array`.
         y: the target; a text target's classes are numbered in the order of `classes`.
         classes: the names of a target that is text, or classes by nature.
         first_levels: one-hot columns that an intercept makes redundant.
@@ -28,7 +32,7 @@ class Dataset:
         may_be_classes: the target could be class numbers or a quantity, and the user must say.
     """
 
-    x: Array
+    x: Any
     y: Array
     features: tuple[str, ...]
     target: str = "y"
@@ -44,9 +48,28 @@ class Dataset:
     def digest(self) -> str:
         """A hash of the numbers alone, so that the same table is the same in any file."""
         digest = xxhash.xxh3_128(repr((self.x.shape, self.first_levels)).encode())
-        digest.update(np.ascontiguousarray(self.x).data)
+        if self.is_sparse:
+            digest.update(self.x.indptr.astype(np.int64).data)
+            digest.update(self.x.indices.astype(np.int64).data)
+        digest.update(np.ascontiguousarray(self.x.data if self.is_sparse else self.x).data)
         digest.update(np.ascontiguousarray(self.y).data)
         return digest.hexdigest()
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `x` is SciPy's."""
+        return not isinstance(self.x, np.ndarray)
+
+    def without_row(self, index: int) -> "Dataset":
+        """A copy that lacks one row."""
+        kept = np.delete(np.arange(len(self.y)), index)
+        lines = None if self.lines is None else self.lines[kept]
+        return dataclasses.replace(self, x=self.x[kept], y=self.y[kept], lines=lines)
+
+
+def is_worth_sparse(values: int, rows: int, columns: int) -> bool:
+    """Whether features with so many values that are not 0 are best kept sparse."""
+    return rows * columns >= _FEWEST_SPARSE_CELLS and values <= _FULLEST_SPARSE * rows * columns
 
 
 def numbered(count: int, prefix: str = "") -> tuple[str, ...]:

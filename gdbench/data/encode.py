@@ -2,13 +2,14 @@
 
 import re
 import shlex
+from typing import Any
 
 import numpy as np
 
 from gdbench import machine, words
 from gdbench.data import cells, names
 from gdbench.data.column import Column, ColumnReader, opaque_content
-from gdbench.data.dataset import LARGEST, Dataset
+from gdbench.data.dataset import LARGEST, Dataset, is_worth_sparse
 from gdbench.data.table import Reading, Table, require_room
 from gdbench.data.target import examined
 from gdbench.errors import InputError
@@ -68,7 +69,7 @@ def encode(table: Table, reading: Reading, source: str) -> Dataset:
     dataset = Dataset(
         x, y, features, table.names[target], classes, first_levels, lines, tuple(notes), source
     )
-    return examined(_checked(dataset), target in numeric)
+    return examined(checked(dataset), target in numeric)
 
 
 def _is_counter(column: Column, rows: Array) -> bool:
@@ -102,12 +103,15 @@ def _no_feature_error(table: Table, target: int, reasons: dict[int, str]) -> Inp
     return InputError("\n".join(lines))
 
 
-def _checked(dataset: Dataset) -> Dataset:
+def checked(dataset: Dataset) -> Dataset:
+    """The dataset, unless it has too few rows or numbers of an impossible size."""
     if len(dataset.y) < 2:
         raise InputError(f"It has {words.count(len(dataset.y), 'usable row')}, and needs two.")
-    sizes = np.append(
-        np.maximum(dataset.x.max(axis=0), -dataset.x.min(axis=0)), abs(dataset.y).max()
-    )
+    if dataset.is_sparse:
+        sizes = abs(dataset.x).max(axis=0).toarray()
+    else:
+        sizes = np.maximum(dataset.x.max(axis=0), -dataset.x.min(axis=0))
+    sizes = np.append(sizes, abs(dataset.y).max())
     for name, size in zip((*dataset.features, dataset.target), sizes.tolist(), strict=True):
         if size and not 1 / LARGEST < size < LARGEST:
             raise InputError(
@@ -181,7 +185,7 @@ def _compact(column: Column, kept: Array) -> tuple[Array, tuple[str, ...]]:
 
 def _features(
     table: Table, used: dict[int, Column], kept: Array
-) -> tuple[Array, tuple[str, ...], tuple[int, ...]]:
+) -> tuple[Any, tuple[str, ...], tuple[int, ...]]:
     features: list[str] = []
     places, first_levels = [], []
     for j, column in used.items():
@@ -193,6 +197,8 @@ def _features(
             first_levels.append(len(features))
             features += [f"{table.names[j]}={column.levels[int(level)]}" for level in levels]
     rows = np.flatnonzero(kept)
+    if is_worth_sparse(len(rows) * len(places), len(rows), len(features)):
+        return _sparse_features(places, rows, len(features)), tuple(features), tuple(first_levels)
     if first_levels:
         require_room(len(rows), len(features))
     x = np.empty((len(rows), len(features)))
@@ -208,3 +214,20 @@ def _features(
 
     machine.over_rows(fill, *x.shape)
     return x, tuple(features), tuple(first_levels)
+
+
+def _sparse_features(places: list[tuple[int, Array, Array | None]], rows: Array, width: int) -> Any:
+    """A sparse matrix with a value for each row and column of the table.
+
+    `places` holds each column's first feature, its values, and its levels if it has any.
+    """
+    from scipy import sparse
+
+    data, columns = np.ones((len(rows), len(places))), np.empty((len(rows), len(places)), int)
+    for j, (place, values, levels) in enumerate(places):
+        if levels is None:
+            data[:, j], columns[:, j] = values[rows], place
+        else:
+            columns[:, j] = place + levels.searchsorted(values[rows])
+    starts = np.arange(len(rows) + 1) * len(places)
+    return sparse.csr_array((data.ravel(), columns.ravel(), starts), shape=(len(rows), width))

@@ -3,11 +3,9 @@
 import io
 import re
 
-import numpy as np
 import pandas as pd
 
-from gdbench.data.dataset import numbered
-from gdbench.data.table import Table, require_room
+from gdbench.data.sparse import SparseTable, sparse_table
 from gdbench.data.textfile import Text, open_bytes
 from gdbench.errors import InputError
 
@@ -20,7 +18,7 @@ def is_libsvm(text: Text) -> bool:
     return any(":" in line for line in lines) and all(map(_LINE.fullmatch, lines))
 
 
-def read(text: Text) -> Table:
+def read(text: Text) -> SparseTable:
     """Read a LIBSVM file. The target is the last column, `label`."""
     from sklearn.datasets import load_svmlight_file
 
@@ -32,8 +30,4 @@ def read(text: Text) -> Table:
         raise InputError(
             "A feature's index is past 2,147,483,647: it cannot fit in memory."
         ) from None
-    require_room(*x.shape)
-    frame = pd.DataFrame(
-        np.column_stack([x.toarray(), y]), columns=[*numbered(x.shape[1]), "label"], copy=False
-    )
-    return Table.from_frame(frame)
+    return sparse_table(x, "", pd.DataFrame({"label": y}))

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gdbench.data import arrays, cells, names
+from gdbench.data import arrays, cells, names, sparse
 from gdbench.data.dataset import LARGEST, Dataset, numbered
 from gdbench.data.encode import encode
 from gdbench.data.table import Reading, Table
@@ -49,15 +49,26 @@ def read(path: Any, **options: Any) -> Dataset:
     if isinstance(path, str | os.PathLike):
         file = Path(path).expanduser()
         with naming(file):
-            dataset = encode(read_table(file, reading), reading, str(file))
+            dataset = _encode_either(_read_file(file, reading), reading, str(file))
         pa.default_memory_pool().release_unused()
         return dataset
+    if sparse.is_scipy_matrix(path):
+        return sparse.encode_sparse(sparse.last_column_as_target(path), reading, "memory")
     if not isinstance(path, tuple):
         return encode(Table.from_frame(arrays.as_frame(path, "")), reading, "memory")
     if len(path) != 2:
         raise InputError(f"A tuple for dataset must be (X, y), and this has {len(path)} items.")
+    if sparse.is_scipy_matrix(path[0]):
+        table = sparse.sparse_table(path[0], "x", arrays.as_frame(path[1], "y"))
+        return sparse.encode_sparse(table, reading, "memory")
     clean = _clean_arrays(*path) if reading == Reading() else None
     return clean or encode(arrays.with_target(*path), reading, "memory")
+
+
+def _encode_either(table: Table | sparse.SparseTable, reading: Reading, source: str) -> Dataset:
+    if isinstance(table, Table):
+        return encode(table, reading, source)
+    return sparse.encode_sparse(table, reading, source)
 
 
 def _clean_arrays(x: Any, y: Any) -> Dataset | None:
@@ -77,6 +88,11 @@ def _clean_arrays(x: Any, y: Any) -> Dataset | None:
 
 def read_table(path: Path, reading: Reading) -> Table:
     """Read a file, or a folder of Parquet files, with the reader for its format."""
+    table = _read_file(path, reading)
+    return table if isinstance(table, Table) else table.dense()
+
+
+def _read_file(path: Path, reading: Reading) -> Table | sparse.SparseTable:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in (".parquet", ".pq"):
         from gdbench.data import parquet

@@ -76,12 +76,12 @@ def suitable_model(dataset: Dataset) -> str:
     return "logistic" if two_valued and is_label else "linear"
 
 
-def targets(dataset: Dataset, task: str) -> tuple[tuple[str, ...], Array]:
+def targets(dataset: Dataset, task: str, has_classes: bool) -> tuple[tuple[str, ...], Array]:
     """The classes' names and each row's class number, or for a regression the target itself."""
-    if task == "linear":
+    if not has_classes:
         if len(dataset.classes) > 2 and not all(name.isdigit() for name in dataset.classes):
             raise InputError(
-                f"model=linear needs a numeric target, and {dataset.target} has the classes "
+                f"model={task} needs a numeric target, and {dataset.target} has the classes "
                 f"{words.some(dataset.classes)}. Use model=softmax, or name another --target."
             )
         return (), dataset.y

@@ -18,18 +18,19 @@ _ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
 
 @helper
 def larger(a: Pack, b: Pack) -> Pack:
-    """`b` where either is NaN."""
+    """The maximum in each lane; `b` where either is NaN."""
     return where(a > b, a, b)
 
 
 @helper
 def smaller(a: Pack, b: Pack) -> Pack:
-    """`b` where either is NaN."""
+    """The minimum in each lane; `b` where either is NaN."""
     return where(a < b, a, b)
 
 
 @helper
-def _polynomial(coefficients: tuple[float, ...], x: Pack) -> Pack:
+def polynomial(coefficients: tuple[float, ...], x: Pack) -> Pack:
+    """The polynomial with these coefficients, highest power first, in float64."""
     value = double(coefficients[0])
     for index in range(1, len(coefficients)):
         value = value * x + coefficients[index]
@@ -38,7 +39,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Pack) -> Pack:
 
 @helper
 def exp_as_ratio(x: Pack) -> tuple[Pack, Pack]:
-    """exp(x) for x <= 0, and 0 below about 1e-308, as a numerator and a denominator.
+    """exp(x) for x <= 710, and 0 below about 1e-308, as a numerator and a denominator.
 
     A sigmoid or a tanh has a division of its own to share with this one.
     """
@@ -47,15 +48,22 @@ def exp_as_ratio(x: Pack) -> tuple[Pack, Pack]:
     twos = shifted - _TO_EXPONENT
     rest = wide - twos * _LN2_HIGH - twos * _LN2_LOW
     square = rest * rest
-    even, odd = _polynomial(_EVEN_TERMS, square), _polynomial(_ODD_TERMS, square)
+    even, odd = polynomial(_EVEN_TERMS, square), polynomial(_ODD_TERMS, square)
     return like((even + rest * odd) * power_of_two(shifted), x), like(even - rest * odd, x)
 
 
 @helper
 def log1p(x: Pack) -> Pack:
-    """log(1 + x) for finite x >= 0, in float64."""
+    """log(1 + x) for finite x > -0.3, in float64."""
     wide = double(x)
     twos = exponent((wide + 1.0) * math.sqrt(2))
     power = power_of_two(twos + _TO_EXPONENT)
     ratio = (wide + (1.0 - power)) / (wide + (1.0 + power))
-    return twos * math.log(2) + ratio * _polynomial(_ATANH_SERIES, ratio * ratio)
+    return twos * math.log(2) + ratio * polynomial(_ATANH_SERIES, ratio * ratio)
+
+
+@helper
+def logarithm(x: Pack) -> Pack:
+    """log(x) for finite float64 x > 0."""
+    twos = exponent(x * math.sqrt(2))
+    return twos * math.log(2) + log1p(x / power_of_two(twos + _TO_EXPONENT) - 1.0)

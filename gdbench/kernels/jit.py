@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -21,7 +22,9 @@ Kernel = Any
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _COMPILED_SOURCES = (
     "kernels/*.py",
-    "models/*.py",
+    "models/losses/*.py",
+    *(f"models/{name}.py" for name in ("linear", "network", "outputs", "sparse", "spec", "totals")),
+    "engines/lanes/feeds.py",
     "engines/lanes/loop.py",
     "engines/lanes/sampler.py",
     "verdict/statistics.py",
@@ -30,20 +33,38 @@ _lock = threading.RLock()
 log = logging.getLogger("gdbench")
 
 
+@functools.cache
 def helper(function: Callable[..., Any]) -> Kernel:
-    """A function for kernels to call, inlined into them."""
+    """Mark a function for kernels to call. It is inlined into them."""
     return numba.njit(forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True, **_OPTIONS)(
         function
     )
 
 
+@functools.cache
+def specialized(function: Callable[..., Any], **helpers: Kernel) -> Callable[..., Any]:
+    """A copy of a function in which some global names stand for these helpers.
+
+    A closure would say the same, but numba never finds a closure over kernels in its disk cache.
+    """
+    copy = FunctionType(function.__code__, function.__globals__ | helpers, function.__name__)
+    # numba names machine code, in memory and on disk, after this.
+    names = [part.py_func.__qualname__ for part in helpers.values()]
+    copy.__qualname__ = "_".join([function.__qualname__, *names])
+    return copy
+
+
+@functools.cache
 def array(dtype: str, dimensions: int) -> Any:
+    """The numba type of a contiguous array."""
     return types.Array(getattr(types, dtype), dimensions, "C")
 
 
 @functools.cache
 def kernel_folder() -> Path:
-    """numba notices edits to a kernel's own file only, so the folder is named after them all."""
+    """The folder of compiled kernels. It is named after all their sources, since numba notices
+    edits to a kernel's own file only.
+    """
     package = Path(__file__).parents[1]
     sources = sorted(path for pattern in _COMPILED_SOURCES for path in package.glob(pattern))
     digest = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))

@@ -29,6 +29,23 @@ def pack(by_lane: Array, dtype: DTypeLike = np.float64) -> Array:
     return packed
 
 
+def pack_targets(y: Array, dtype: DTypeLike = np.float64) -> Array:
+    """Targets dealt out to the lanes, as (packs, 1, LANES). Spare lanes are NaN."""
+    return (
+        np.append(y, np.full(-len(y) % LANES, np.nan))
+        .astype(dtype, copy=False)
+        .reshape(-1, 1, LANES)
+    )
+
+
+def pack_columns(values: Array, dtype: DTypeLike = np.float64) -> Array:
+    """(rows, columns) to (rows, packs, LANES): neighbouring columns share a pack, padded with 0."""
+    rows, columns = values.shape
+    padded = aligned((rows, columns + -columns % LANES), dtype)
+    padded[:, :columns] = values
+    return padded.reshape(rows, -1, LANES)
+
+
 def unpack(packed: Array, lanes: int) -> Array:
     """(packs, items, LANES) to (lanes, items)."""
     packs, items, _ = packed.shape

@@ -24,6 +24,8 @@ _BITS = ir.VectorType(ir.IntType(64), LANES)
 
 
 class PackType(types.Type):  # type: ignore[misc]
+    """The numba type of a pack of numbers or truth values."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(name=f"pack({dtype})")
@@ -46,6 +48,7 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
 
 
 def broadcast(builder: Any, scalar: Any) -> Any:
+    """Emit a vector with this number in every lane."""
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     return _shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * LANES)
 
@@ -60,7 +63,7 @@ def _convert(context: Any, builder: Any, value: Any, kind: Any, wanted: PackType
 
 
 def _common(kinds: Any) -> PackType:
-    """float32 wins, as when PyTorch meets a Python number."""
+    """The type of an operation's result. float32 wins, as when PyTorch meets a Python number."""
     packs = [kind for kind in kinds if isinstance(kind, PackType)]
     return next((kind for kind in packs if kind != DOUBLES), DOUBLES)
 
@@ -71,6 +74,7 @@ def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
 
 
 def call_llvm(builder: Any, name: str, *operands: Any) -> Any:
+    """Emit a call of one of LLVM's vector functions."""
     vector = operands[0].type
     bits = 64 if vector.element == ir.DoubleType() else 32
     function = cgutils.get_or_insert_function(
@@ -138,6 +142,8 @@ sqrt, exp, log, cos, sin = map(_llvm_function, ["sqrt", "exp", "log", "cos", "si
 
 @primitive
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Typed:
+    """`yes` in the lanes where the mask is true, and `no` in the others."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(args[0], *_operands(context, builder, signature.args[1:], args[1:]))
 
@@ -157,6 +163,8 @@ def like(_: Any, value: Any, example: Any) -> Typed:
 
 @primitive
 def double(_: Any, value: Any) -> Typed:
+    """A number or a pack, as a pack of float64."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _convert(context, builder, args[0], signature.args[0], DOUBLES)
 

@@ -12,9 +12,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from gdbench.kernels.jit import helper
-from gdbench.kernels.layout import Array
-from gdbench.kernels.memory import Grid
+from gdbench.kernels.memory import ArrayParts
 from gdbench.kernels.pack import Typed, broadcast, call_llvm, primitive
 
 Tiles = tuple[tuple[int, int], ...]
@@ -32,9 +30,9 @@ _FEW_ROWS, _FLAT_TILES = 3, ((1, 4), (1, 1))
 
 def _emit_tile(
     builder: Any,
-    a: Grid,
-    b: Grid,
-    c: Grid,
+    a: ArrayParts,
+    b: ArrayParts,
+    c: ArrayParts,
     rows: list[Any],
     columns: list[Any],
     add: Any,
@@ -80,7 +78,7 @@ def _strip_function(module: Any, pointer: Any, height: int, width: int, own: boo
     function.attributes.add("noinline")
     builder, args = ir.IRBuilder(function.append_basic_block()), function.args
     rows, depth, first, stop, add = args[9:]
-    a, b, c = (Grid(builder, args[i], (rows, depth), args[i + 1 : i + 3]) for i in (0, 3, 6))
+    a, b, c = (ArrayParts(builder, args[i], (rows, depth), args[i + 1 : i + 3]) for i in (0, 3, 6))
     last_row = builder.sub(rows, index(1))
     with (
         cgutils.for_range_slice(builder, first, stop, index(width)) as (column, _),
@@ -95,7 +93,9 @@ def _strip_function(module: Any, pointer: Any, height: int, width: int, own: boo
     return function
 
 
-def _emit_product(a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles) -> None:
+def _emit_product(
+    a: ArrayParts, b: ArrayParts, c: ArrayParts, add: Any, own: bool, tiles: Tiles
+) -> None:
     builder, index = c.builder, cgutils.intp_t
     grids = [part for grid in (a, b, c) for part in (grid.data, *grid.strides[:2])]
     done = index(0)
@@ -108,9 +108,13 @@ def _emit_product(a: Grid, b: Grid, c: Grid, add: Any, own: bool, tiles: Tiles) 
 
 
 @primitive
-def _product(_: Any, a: Any, b: Any, c: Any, add: Any) -> Typed:
+def multiply(_: Any, a: Any, b: Any, c: Any, add: Any) -> Typed:
+    """c = a @ b in every lane, added to `c` if `add`. An `a` of one lane serves them all."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right, out = (Grid.of(context, builder, k, args[i]) for i, k in enumerate((a, b, c)))
+        left, right, out = (
+            ArrayParts.of(context, builder, k, args[i]) for i, k in enumerate((a, b, c))
+        )
         shared = builder.icmp_signed("==", left.shape[2], cgutils.intp_t(1))
         few = builder.icmp_signed("<=", out.shape[0], cgutils.intp_t(_FEW_ROWS))
         emit_with = functools.partial(_emit_product, left, right, out, args[3])
@@ -124,9 +128,3 @@ def _product(_: Any, a: Any, b: Any, c: Any, add: Any) -> Typed:
         return context.get_dummy_value()
 
     return types.none(a, b, c, types.boolean), emit
-
-
-@helper
-def multiply(a: Array, b: Array, out: Array, add: bool) -> None:
-    """out = a @ b in every lane, added to `out` if `add`. An `a` of one lane serves them all."""
-    _product(a, b, out, add)

@@ -1,1 +1,1 @@
-"""A file for each model: its loss and gradient, for many trials at once."""
+"""The built-in models: their losses, their kernels for many trials at once, and their optima."""

@@ -1,10 +1,14 @@
-"""One output that is linear in the weights: least squares and logistic regression."""
+"""One output that is linear in the weights, on dense rows."""
 
+from gdbench.kernels.jit import Kernel
 from gdbench.kernels.layout import Array
 from gdbench.kernels.memory import matrix, transposed, window
 from gdbench.kernels.product import multiply
-from gdbench.models.losses import logistic, squared, tally
-from gdbench.models.spec import LOSS, SQUARED, TILE_PACKS, TILE_ROWS, TRIANGULAR
+from gdbench.models.spec import TILE_PACKS, TILE_ROWS, TRIANGULAR
+from gdbench.models.totals import tally
+
+# Stands for a loss's kernel; see `specialized`.
+tile_loss: Kernel = None
 
 
 def linear(
@@ -17,7 +21,9 @@ def linear(
     scratch: Array,
     description: Array,
     scale: float,
+    delta: float,
 ) -> None:
+    """The kernel of a single-output model, which takes several packs through each tile of rows."""
     packs, size, _ = weights.shape
     for start in range(0, rows, TILE_ROWS):
         height = min(TILE_ROWS, rows - start)
@@ -35,10 +41,7 @@ def linear(
             )
             for pack in range(width):
                 column = window(outputs, 0, pack, height, 1)
-                if description[LOSS] == SQUARED:
-                    sums = squared(column, targets, scale)
-                else:
-                    sums = logistic(column, targets, scale)
+                sums = tile_loss(column, targets, scale, delta)
                 tally(totals, first + pack, sums, start > 0)
             if scale:
                 slopes = transposed(window(gradient, first, zeros, width, size - zeros))

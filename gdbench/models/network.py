@@ -1,27 +1,21 @@
 """Dense layers with a loss on the last: `mlp`, and `softmax`, which has no hidden layer."""
 
 from gdbench.kernels.elementary import exp_as_ratio, larger
-from gdbench.kernels.jit import helper
+from gdbench.kernels.jit import Kernel, helper
 from gdbench.kernels.layout import Array
 from gdbench.kernels.memory import load, matrix, store, transposed, window
 from gdbench.kernels.pack import like, where
 from gdbench.kernels.product import multiply
-from gdbench.models.losses import logistic, softmax, squared, tally
-from gdbench.models.spec import (
-    ACTIVATION,
-    LOGISTIC,
-    LOSS,
-    RELU,
-    SQUARED,
-    TANH,
-    TILE_ROWS,
-    WIDTHS,
-)
+from gdbench.models.spec import ACTIVATION, RELU, TANH, TILE_ROWS, WIDTHS
+from gdbench.models.totals import tally
+
+# Stands for a loss's kernel; see `specialized`.
+tile_loss: Kernel = None
 
 
 @helper
 def _activate(units: Array, kind: int) -> None:
-    """In place. The last column becomes the 1 that multiplies the next layer's bias."""
+    """Apply the activation in place. The last column becomes the 1 for the next bias."""
     bias = units.shape[1] - 1
     for row in range(units.shape[0]):
         for unit in range(bias):
@@ -63,7 +57,9 @@ def network(
     scratch: Array,
     description: Array,
     scale: float,
+    delta: float,
 ) -> None:
+    """The kernel of dense layers: a forward and a backward pass for each tile of rows."""
     depth = len(description) - WIDTHS - 1
     for pack in range(weights.shape[0]):
         for start in range(0, rows, TILE_ROWS):
@@ -81,12 +77,7 @@ def network(
                     inputs = units
 
             targets = window(y, start, 0, height, 1)
-            if description[LOSS] == SQUARED:
-                sums = squared(outputs, targets, scale)
-            elif description[LOSS] == LOGISTIC:
-                sums = logistic(outputs, targets, scale)
-            else:
-                sums = softmax(outputs, targets, scale)
+            sums = tile_loss(outputs, targets, scale, delta)
             tally(totals, pack, sums, start > 0)
 
             for layer in range(depth - 1 if scale else -1, -1, -1):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdbench.kernels.layout import LANES, Array, aligned
+from gdbench.models.losses.loss import Loss
 
 # Rows go through a model in tiles that stay in the first-level cache.
 TILE_ROWS = 72
 TILE_PACKS = 4
-SQUARED, LOGISTIC, SOFTMAX = range(3)
 ACTIVATIONS = ("tanh", "relu", "sigmoid")
 _ACTIVATE = {
     "tanh": np.tanh,
@@ -19,26 +19,31 @@ _ACTIVATE = {
 }
 TANH, RELU, SIGMOID = range(3)
 # Places in the array that describes a model to its kernel; the layers' widths follow.
-TRIANGULAR, LOSS, ACTIVATION, WIDTHS = range(4)
-# Rows of a kernel's `totals`.
-LOSS_SUM, HITS = range(2)
+TRIANGULAR, ACTIVATION, WIDTHS = range(3)
 
 
 @dataclass(frozen=True)
 class Model:
-    """`widths` runs from the columns of the design matrix to the outputs."""
+    """Dense layers and a loss. `widths` runs from the design matrix's columns to the outputs."""
 
-    loss: int
+    loss: Loss
     widths: tuple[int, ...]
     activation: str = "tanh"
 
     @property
     def convex(self) -> bool:
+        """Whether it has no hidden layer."""
         return len(self.widths) == 2
 
     @property
     def least_squares(self) -> bool:
-        return self.convex and self.loss == SQUARED
+        """Whether its loss is a quadratic function of the weights."""
+        return self.convex and self.loss.is_quadratic
+
+    @property
+    def is_single_output(self) -> bool:
+        """Whether it is one linear function of the columns."""
+        return self.widths[1:] == (1,)
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -48,13 +53,16 @@ class Model:
 
     @property
     def size(self) -> int:
+        """The number of weights."""
         return sum(inputs * outputs for inputs, outputs in self.layers)
 
     def description(self, triangular: bool = False) -> Array:
-        header = [triangular, self.loss, ACTIVATIONS.index(self.activation)]
+        """The array that describes it to its kernel."""
+        header = [triangular, ACTIVATIONS.index(self.activation)]
         return np.array([*header, *self.widths], np.int64)
 
     def scratch(self, dtype: str) -> Array:
+        """Room for a kernel's work on one tile of rows."""
         width = max(TILE_PACKS, max(self.widths[1:]) + 1)
         return aligned((len(self.widths), TILE_ROWS * width, LANES), dtype, clear=False)
 
@@ -66,7 +74,7 @@ class Model:
         return np.concatenate([mask.ravel() for mask in masks])
 
     def random_weights(self, seed: int, intercept: bool) -> Array:
-        """Uniform within 1 / sqrt(inputs), as torch.nn.Linear starts."""
+        """Weights drawn uniformly within 1 / sqrt(inputs), as torch.nn.Linear starts."""
         fans = [max(1, self.widths[0] - intercept), *self.widths[1:-1]]
         bounds = np.repeat(np.power(fans, -0.5), [i * o for i, o in self.layers])
         return np.random.default_rng(seed).uniform(-bounds, bounds)

@@ -21,23 +21,38 @@ _HEADER = """\
 from gdbench.kernels.memory import load, store
 from gdbench.kernels.pack import cos, double, exp, like, log, sin, sqrt, where
 
-def update(vectors, gradient, numbers, t, factor):
+def update(vectors, gradient, numbers, t, factor, touched):
     packs, size, _ = gradient.shape
     for p in range(packs):
 """
 
 
 @functools.cache
-def rule_signature(dtype: str) -> object:
+def rule_signature(dtype: str, is_sparse: bool) -> object:
+    """The numba signature of a rule's kernel."""
     grid, number = array(dtype, 3), types.float64
-    return types.void(grid, grid, array("float64", 3), number, number)
+    return types.void(
+        grid,
+        grid,
+        array("float64", 3),
+        number,
+        number,
+        array("int64", 1) if is_sparse else types.none,
+    )
 
 
 class CompiledRule:
-    """`vectors` is (slots × packs, weights, LANES), the weights being slot 0."""
+    """A rule as a kernel. Its `vectors` are (slots × packs, weights, LANES), slot 0 the weights.
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    For sparse data the kernel also sets the gradient to 0 as it goes. If `touched` is not empty, it
+    visits only `touched[1:]`, as many of them as `touched[0]` says.
+
+    Attributes:
+        slots: the names of the values that it keeps for each weight.
+    """
+
+    def __init__(self, program: Program, is_sparse: bool) -> None:
+        self._program, self._is_sparse = program, is_sparse
         nodes, outputs = program.nodes, dict(program.outputs)
         self._used = program.needed_for(outputs.values(), lambda node: node.varies == FIXED)
         self._fixed = [i for i in self._used if nodes[i].varies == FIXED]
@@ -78,14 +93,18 @@ class CompiledRule:
 
     def _weight_loop(self, wanted: Iterable[int], ending: Iterable[str]) -> Iterator[str]:
         nodes = self._program.nodes
-        yield "for i in range(size):"
+        if self._is_sparse:
+            yield "for j in range(touched[0] if len(touched) else size):"
+            yield "    i = touched[j + 1] if len(touched) else j"
+        else:
+            yield "for i in range(size):"
         for index in self._program.needed_for(wanted, lambda node: node.varies < PER_WEIGHT):
             if nodes[index].varies == PER_WEIGHT:
                 yield f"    v{index} = {self._expression(index)}"
         yield from (f"    {line}" for line in ending)
 
     def _body(self) -> Iterator[str]:
-        """Single numbers in order, a pass over the weights for each sum, and a last to store."""
+        """The lines for one pack: single numbers, a pass for each sum, and a pass to store."""
         nodes, outputs = self._program.nodes, dict(self._program.outputs)
         for index in self._used:
             if nodes[index].op == "sum":
@@ -97,15 +116,24 @@ class CompiledRule:
         stores = {key: f"store({self._place(key)}, v{index})" for key, index in outputs.items()}
         yield "total = like(0.0, gradient)"
         ending = [*(stores.pop(key) for key in self.slots), f"total += abs(v{outputs['w']})"]
+        if self._is_sparse:
+            ending.append("store(gradient, p, i, like(0.0, gradient))")
         yield from self._weight_loop([outputs[key] for key in self.slots], ending)
         yield from stores.values()
         for row, test in {
             FINITE_UPDATES: "total < 1e999",
             NUMERIC_UPDATES: "total == total",
         }.items():
-            yield f"store(numbers, p, {row}, load(numbers, p, {row}) + where({test}, 1.0, 0.0))"
+            yield f"count = load(numbers, p, {row})"
+            yield f"store(numbers, p, {row}, where(({test}) & (count == t - 1.0), t, count))"
+
+    @functools.cached_property
+    def is_elementwise(self) -> bool:
+        """Whether each weight's update needs nothing from the other weights."""
+        return all(self._program.nodes[index].op != "sum" for index in self._used)
 
     def kernel(self, dtype: str) -> Kernel:
+        """The compiled update, for weights of this type."""
         # numba keeps on disk only what it can find in a file.
         name = f"gdbench_rule_{xxhash.xxh3_64_hexdigest(self.source.encode())}"
         if name not in sys.modules:
@@ -118,7 +146,7 @@ class CompiledRule:
             assert spec and spec.loader
             sys.modules[name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[name])
-        return compiled(sys.modules[name].update, rule_signature(dtype))
+        return compiled(sys.modules[name].update, rule_signature(dtype, self._is_sparse))
 
 
 compile_rule = functools.cache(CompiledRule)

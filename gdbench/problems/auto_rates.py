@@ -20,6 +20,7 @@ _WITHOUT_THEORY = (1e-6, 1e2)
 
 
 def grid(low: float, high: float) -> list[float]:
+    """The round rates from `low` to `high`."""
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     marks = _FINE if high / low < 1e6 else _COARSE
     rates = [float(f"{mark}e{decade}") for decade in decades for mark in marks]
@@ -46,6 +47,7 @@ def auto_rates(
     batch: int | None,
     predicted: Limit,
 ) -> list[float]:
+    """The grid for a problem and an optimizer, from the limit or else the curvature."""
     curvature, table = problem.sharpness, problem.table_form
     if not isinstance(optimizer, Rule) or not curvature > 0:
         return grid(*_WITHOUT_THEORY)

@@ -5,31 +5,39 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from gdbench.engines.engine import Block, Cohort, Engine, Runner, Trajectory
-from gdbench.engines.lanes.runner import LaneRunner, kernels_for
+from gdbench.engines.lanes.method import Method, count_rows, lanes_for_one, steps_on_sparse
+from gdbench.engines.lanes.runner import LaneRunner
 from gdbench.kernels.layout import LANES, Array
 from gdbench.optimizers.rule import Rule
+from gdbench.problems.builtin.rows import Lanes
 from gdbench.trials import Setup
 
 _MOST_PACKS = 32
 # In multiply-adds on packs: the most in one step, so that Ctrl-C is heard; the least that is worth
 # a thread; and the most in a block, which an interruption loses.
 _LONGEST_STEP, _SMALLEST_SHARE, _LARGEST_SHARE = 1e9, 2e6, 5e9
-# With fewer trials than this and rows to spare, lanes are better spent on rows.
-_FEW_TRIALS, _ENOUGH_ROWS = 3, 24
+# With fewer trials than this, each is quicker with all the lanes to itself.
+_FEW_TRIALS = 3
+# A block's packs keep at most this many weights, so that a wide model stays in the cache.
+_MOST_WEIGHTS = 2**16
 
 
 @dataclass(frozen=True)
-class SpreadBlock(Block):
-    """One trajectory that has all the lanes, each taking other rows."""
+class LaneBlock(Block):
+    """A block that says what differs between its lanes."""
 
-
-def _rows_per_step(setup: Setup) -> int:
-    return setup.batch or (setup.problem.rows if setup.solo else setup.problem.rows_to_evaluate)
+    lanes: Lanes = Lanes.TRIALS
 
 
 def _pack_work(trajectory: Trajectory) -> float:
+    """The multiply-adds of one step of one pack."""
     setup = next(iter(trajectory.values())).setup
-    return (2 * _rows_per_step(setup) + 10) * setup.problem.size + 50
+    table = setup.problem.table_form
+    assert table
+    # A sparse value's weight is somewhere in memory, and takes several times as long.
+    x = table.design.matrix
+    share = 4 * x.stored / math.prod(x.shape) if steps_on_sparse(setup) else 1
+    return (2 * count_rows(setup) * share + 10) * table.size + 50
 
 
 class LaneEngine(Engine):
@@ -49,17 +57,23 @@ class LaneEngine(Engine):
         batches = setup.batch and (setup.batch, setup.sampling, setup.seed)
         return setup.problem, setup.optimizer, batches, setup.schedule, setup.dtype, setup.solo
 
-    def _block(self, trajectories: list[Trajectory]) -> Block:
+    def _block(self, trajectories: list[Trajectory]) -> LaneBlock:
         packs = math.ceil(len(trajectories) / LANES)
-        return Block(self, trajectories, packs * _pack_work(trajectories[0]))
+        return LaneBlock(self, trajectories, packs * _pack_work(trajectories[0]))
+
+    def _lone_block(self, trajectory: Trajectory) -> LaneBlock:
+        lanes = lanes_for_one(next(iter(trajectory.values())).setup)
+        share = 1 if lanes is Lanes.TRIALS else 2 / LANES
+        return LaneBlock(self, [trajectory], share * _pack_work(trajectory), lanes)
 
     def _split(self, whole: Block, share: float) -> list[Block]:
-        """Packs are dealt out in turn, because those with the highest rates may leave early."""
+        """Divide a block. Packs are dealt in turn, since the highest rates may leave early."""
         every = whole.trajectories
         packs = [every[start : start + LANES] for start in range(0, len(every), LANES)]
         parts = max(
             math.ceil(whole.work / share - 1e-9),
             math.ceil(len(packs) / _MOST_PACKS),
+            math.ceil(len(packs) * whole.setup.problem.size / _MOST_WEIGHTS),
             math.ceil(whole.step_work / _LONGEST_STEP),
         )
         parts = min(parts, len(packs))
@@ -71,10 +85,9 @@ class LaneEngine(Engine):
         for trajectories, asked in cohorts:
             whole = self._block(trajectories)
             setup = whole.setup
-            if (setup.solo or asked < _FEW_TRIALS) and _rows_per_step(setup) >= _ENOUGH_ROWS:
-                blocks += [SpreadBlock(self, [t], 2 / LANES * _pack_work(t)) for t in trajectories]
-            elif setup.solo:
-                blocks += [self._block([trajectory]) for trajectory in trajectories]
+            alone = [self._lone_block(t) for t in trajectories if setup.solo or asked < _FEW_TRIALS]
+            if setup.solo or any(block.lanes is not Lanes.TRIALS for block in alone):
+                blocks += alone
             else:
                 together.append(whole)
         total = sum(block.work for block in [*blocks, *together])
@@ -83,7 +96,9 @@ class LaneEngine(Engine):
         return blocks + [part for whole in together for part in self._split(whole, share)]
 
     def prepare(self, block: Block) -> None:
-        kernels_for(block.setup)
+        assert isinstance(block, LaneBlock)
+        Method(block.setup, block.lanes).kernels()
 
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
-        return LaneRunner(block, checkpoints, isinstance(block, SpreadBlock))
+        assert isinstance(block, LaneBlock)
+        return LaneRunner(block, checkpoints, block.lanes)

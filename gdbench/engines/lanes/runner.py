@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 
 from gdbench.engines.engine import Block, Runner
-from gdbench.engines.lanes import loop
-from gdbench.engines.lanes.sampler import new_sampler
-from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
-from gdbench.models.kernel import model_kernel
-from gdbench.optimizers.compiled import FINITE_UPDATES, NUMERIC_UPDATES, compile_rule
+from gdbench.engines.lanes.method import Method
+from gdbench.kernels.layout import LANES, Array, aligned, unpack
+from gdbench.optimizers.compiled import FINITE_UPDATES, NUMERIC_UPDATES
 from gdbench.optimizers.program import GRADIENT_AT
-from gdbench.optimizers.rule import Rule
+from gdbench.problems.builtin.rows import Lanes
 from gdbench.trace import Ending, Signal, Trace
-from gdbench.trials import Setup
 
 _BUFFER_BYTES = 2**22
 _LONGEST_STRETCH = 2**18
@@ -26,33 +23,25 @@ _LONGEST_STRETCH = 2**18
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
-def kernels_for(setup: Setup) -> tuple[Any, Any, Any]:
-    table = setup.problem.table_form
-    assert table and isinstance(setup.optimizer, Rule)
-    rule = compile_rule(setup.optimizer.program).kernel(setup.dtype)
-    return loop.advance_kernel(setup.dtype), model_kernel(table.model, setup.dtype), rule
-
-
 class LaneRunner(Runner):
-    """If `spread`, the block's one trajectory has all the lanes, each taking other rows."""
+    """A block on the compiled loop. Unless its `lanes` are trials, it has one trajectory."""
 
-    def __init__(self, block: Block, checkpoints: Array | None, spread: bool) -> None:
+    def __init__(self, block: Block, checkpoints: Array | None, lanes: Lanes) -> None:
         super().__init__(block, checkpoints)
         setup, leaders = self.setup, block.leaders
-        assert setup.problem.table_form and isinstance(setup.optimizer, Rule)
-        self._problem, self._lanes, self._spread = setup.problem.table_form, len(leaders), spread
-        self._advance, *self._kernels = kernels_for(setup)
-        self._from_snapshots = setup.noisy or setup.optimizer.looks_ahead
+        self._method = method = Method(setup, lanes)
+        self._problem, self._runs, rule = method.table, len(leaders), method.rule
+        self._advance, *self._kernels = method.kernels()
+        self._from_snapshots = setup.noisy or GRADIENT_AT in rule.slots
 
-        rule = compile_rule(setup.optimizer.program)
         setups = [trial.setup for trial in leaders]
         clips = np.array([s.clip or np.inf for s in setups])
         own = {k: np.array([s.hyperparameters[k] for s in setups]) for k in setup.hyperparameters}
         self._numbers = rule.numbers(np.array([trial.lr for trial in leaders]), clips, own)
-        self._constants = *self._data_arguments(), setup.replace, bool(np.isfinite(clips).any())
+        self._constants = method.arguments(setups)
 
         starts = {key: self._problem.start(*key) for key in {(s.init, s.seed) for s in setups}}
-        weights = pack(np.array([starts[s.init, s.seed] for s in setups]), setup.dtype)
+        weights = method.pack(np.array([starts[s.init, s.seed] for s in setups]))
         self._point = rule.slots.index(GRADIENT_AT) if GRADIENT_AT in rule.slots else 0
         self._vectors = aligned((len(rule.slots), *weights.shape), setup.dtype)
         self._vectors[0] = self._vectors[self._point] = weights
@@ -60,29 +49,7 @@ class LaneRunner(Runner):
         self._totals = aligned((len(weights), 2, LANES))
         self._packs = np.arange(len(weights))
         self._buffer = aligned((0,))
-        self._wanted, self._is_network = np.ones(self._lanes, bool), not self._problem.convex
-
-    def _data_arguments(self) -> tuple[Any, ...]:
-        setup, problem, dtype = self.setup, self._problem, self.setup.dtype
-        spread = LANES if self._spread else 1
-        part = "all" if setup.batch or setup.solo else "fewest"
-        x, y = batch_x, batch_y = problem.laid_out(part, dtype, 1 if setup.batch else spread)
-        if setup.batch:
-            height = math.ceil(setup.batch / spread)
-            batch_x, batch_y = (aligned((height, a.shape[1], spread), dtype) for a in (x, y))
-        usual = setup.batch or problem.rows
-        scales = problem.factor_for(usual), problem.factor_for(problem.rows % usual or usual)
-        description = problem.model.description(problem.data(part).triangular)
-        return (
-            (x, y, batch_x, batch_y, problem.model.scratch(dtype)),
-            (description, problem.penalty if problem.l2 else np.empty(0), *scales),
-            new_sampler(
-                problem.rows if setup.batch else 0,
-                setup.batch or 0,
-                setup.seed,
-                setup.sampling == "drop_last",
-            ),
-        )
+        self._wanted, self._is_network = np.ones(self._runs, bool), not self._problem.convex
 
     def abandon(self, runs: Array) -> None:
         self._wanted[runs] = False
@@ -93,7 +60,7 @@ class LaneRunner(Runner):
         steps, stop = self._stretch(stop)
         every = np.arange(origin, stop + 1) if self._is_network else steps[:0]
         kept = steps if self._from_snapshots else steps[:0]
-        snapshots = aligned((len(kept) * packs, self._problem.size, LANES), self.setup.dtype, False)
+        snapshots = aligned((len(kept) * packs, *self._gradient.shape[1:]), self.setup.dtype, False)
         losses, norms = self._buffers(
             len(every) if self._from_snapshots else len(steps), len(every)
         )
@@ -104,9 +71,7 @@ class LaneRunner(Runner):
             self._run(end, losses, norms, origin, kept[done:], snapshots[done * packs :])
             if end in self.block.trajectories[0]:
                 endings[end] = self._ending()
-        runs = np.minimum(
-            (self._packs[:, None] * LANES + np.arange(LANES)).ravel(), self._lanes - 1
-        )
+        runs = np.minimum((self._packs[:, None] * LANES + np.arange(LANES)).ravel(), self._runs - 1)
 
         def signal(at: Array, values: Array) -> Signal:
             return Signal(at, values[: len(at)].reshape(len(at), len(runs)))
@@ -140,7 +105,7 @@ class LaneRunner(Runner):
         return both[:losses], both[losses:]
 
     def _ending(self) -> Ending:
-        weights = self._by_lane(self._vectors[0])
+        weights = self._method.unpack(self._with_lost_packs(self._vectors[0]), LANES)[: self._runs]
         spread = self._problem.output_spread(weights) if self._is_network else None
         return Ending(weights, self.seconds.copy(), output_spread=spread)
 
@@ -150,10 +115,13 @@ class LaneRunner(Runner):
         flat = vectors.reshape(-1, *vectors.shape[2:])
         state = flat, vectors[self._point], self._gradient, self._numbers, self._totals
         started = _clock()
-        self._advance(*self._kernels, *self._constants, state, first, factors, *records)
+        self._advance(*self._kernels, *self._constants, state, first, factors, records)
         elapsed = _clock() - started
 
-        counts = self._by_lane(self._numbers[:, [FINITE_UPDATES, NUMERIC_UPDATES]])
+        counts = self._with_lost_packs(self._numbers[:, [FINITE_UPDATES, NUMERIC_UPDATES]])
+        if self._method.lanes is Lanes.COLUMNS:
+            counts = counts.min(axis=2, keepdims=True).repeat(LANES, axis=2)
+        counts = unpack(counts, self._runs)
         for found, sound in zip((self.non_finite_step, self.nan_step), counts.T, strict=True):
             np.copyto(found, sound + 1, where=(sound < end) & np.isinf(found))
         # Each lane pays for the steps that it was alive in.
@@ -161,15 +129,15 @@ class LaneRunner(Runner):
         self.seconds += elapsed * alive / len(factors) / max(1, np.count_nonzero(alive))
         self.step = end
 
-    def _by_lane(self, packed: Array) -> Array:
-        whole = np.full((math.ceil(self._lanes / LANES), *packed.shape[1:]), np.nan)
+    def _with_lost_packs(self, packed: Array) -> Array:
+        whole = np.full((math.ceil(self._runs / LANES), *packed.shape[1:]), np.nan)
         whole[self._packs] = packed
-        return unpack(whole, self._lanes)
+        return whole
 
     def _evaluate(self, snapshots: Array, count: int) -> Array:
-        """All the checkpoints' weights go through the data in one pass."""
-        used = min(self._lanes, LANES)
-        weights = snapshots.transpose(0, 2, 1)[:, :used].reshape(-1, self._problem.size)
+        """The losses at `count` checkpoints, whose weights all go through the data in one pass."""
+        used = min(self._runs, LANES)
+        weights = self._method.unpack(snapshots, used)
         found = self._problem.evaluate(weights, self.setup.dtype)[0]
         return found.reshape(count, -1, used).take(np.minimum(np.arange(LANES), used - 1), axis=2)
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from scipy import linalg
 
-from gdbench import machine
 from gdbench.kernels.layout import Array
-from gdbench.models.spec import LOGISTIC, SOFTMAX, SQUARED
+from gdbench.models.matrix import Matrix
 from gdbench.problems.lanczos import largest_eigenvalue
 
 if TYPE_CHECKING:
@@ -18,13 +17,12 @@ if TYPE_CHECKING:
 
 P = TypeVar("P")
 T = TypeVar("T")
-# The most that a row's loss bends, for a unit change in its outputs.
-BEND = {SQUARED: 2.0, LOGISTIC: 0.25, SOFTMAX: 0.5}
+# Up to this many columns the Hessian is formed.
 _MOST_DENSE = 400
 
 
 def once_for_each_problem(function: Callable[[P], T]) -> Callable[[P], T]:
-    """A cache that does not keep problems, and their data, alive."""
+    """Cache a function of a problem, without keeping the problem and its data alive."""
     known: weakref.WeakKeyDictionary[P, T] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function)
@@ -36,19 +34,18 @@ def once_for_each_problem(function: Callable[[P], T]) -> Callable[[P], T]:
     return cached
 
 
-def _first_layer(problem: "Supervised") -> tuple[Array, float, Array]:
+def _first_layer(problem: "Supervised") -> tuple[Matrix, float, Array]:
     """x, scale and ridge for which the Hessian is at most scale * x'x + diag(ridge)."""
     columns, outputs = problem.model.layers[0]
-    scale = BEND[problem.model.loss] * problem.factor_for(problem.rows)
-    return problem.data("fewest").x, scale, problem.penalty[: columns * outputs : outputs]
+    scale = problem.model.loss.bend(problem.y) * problem.factor_for(problem.rows)
+    return problem.fewest.x, scale, problem.penalty[: columns * outputs : outputs]
 
 
 @once_for_each_problem
 def hessian(problem: "Supervised") -> Array:
-    """Exact for least squares, and a bound for the other losses."""
+    """The Hessian of least squares, or for another loss what its `bend` gives."""
     x, scale, ridge = _first_layer(problem)
-    gram: Array = np.sum(machine.over_rows(lambda span: x[span].T @ x[span], *x.shape), axis=0)
-    total: Array = scale * gram + np.diag(ridge)
+    total: Array = scale * x.gram() + np.diag(ridge)
     return total
 
 
@@ -58,15 +55,34 @@ def sharpness(problem: "Supervised") -> float:
     if x.shape[1] <= _MOST_DENSE:
         return float(linalg.eigvalsh(hessian(problem), check_finite=False)[-1])
     start = np.random.default_rng(0).standard_normal(len(ridge))
-    return largest_eigenvalue(lambda v: scale * (x @ v @ x) + ridge * v, start, 1e-13)
+    return largest_eigenvalue(functools.partial(_hessian_times, x, scale, ridge), start, 1e-13)
+
+
+def _hessian_times(x: Matrix, scale: float, ridge: Array, vector: Array) -> Array:
+    product: Array = scale * x.transposed_times(x.times(vector)) + ridge * vector
+    return product
+
+
+def steepest_direction(problem: "Supervised") -> Array:
+    """The eigenvector that has the eigenvalue `sharpness`."""
+    x, scale, ridge = _first_layer(problem)
+    if x.shape[1] <= _MOST_DENSE:
+        return spectrum(problem)[1][:, -1]
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    times = functools.partial(_hessian_times, x, scale, ridge)
+    start = np.random.default_rng(0).standard_normal(len(ridge))
+    operator = LinearOperator((len(ridge),) * 2, times, dtype=float)
+    vectors: Array = eigsh(operator, 1, v0=start, tol=1e-6)[1]
+    return vectors[:, 0]
 
 
 @once_for_each_problem
 def spectrum(problem: "Supervised") -> tuple[Array, Array]:
     """The Hessian's eigenvalues, rising, and eigenvectors; flat directions are left out."""
     x, scale, ridge = _first_layer(problem)
-    if len(x) < x.shape[1] and not ridge.any():
-        _, singular, vt = linalg.svd(x, full_matrices=False, check_finite=False)
+    if x.shape[0] < x.shape[1] and not ridge.any():
+        _, singular, vt = linalg.svd(x.rows(slice(None)), full_matrices=False, check_finite=False)
         values, vectors = scale * singular[::-1] ** 2, vt[::-1].T
     else:
         values, vectors = linalg.eigh(hessian(problem), check_finite=False, driver="evd")

@@ -1,112 +1,136 @@
 """A dataset as a model meets it: split, scaled, and with its column of ones."""
 
 import functools
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import linalg
 
 from gdbench import machine, words
 from gdbench.data.dataset import Dataset
 from gdbench.errors import InputError
 from gdbench.kernels.layout import Array, aligned
+from gdbench.models.matrix import DenseMatrix, Matrix, SparseMatrix
 
 INTERCEPT = "intercept"
 
 
-class Rows(NamedTuple):
-    """If `triangular`, row i of `x` is 0 before its column i - 1."""
-
-    x: Array
-    y: Array
-    triangular: bool = False
-
-
-def upper_triangle(matrix: Array) -> Array:
-    """The R of a QR factorization. A matrix in column order is overwritten."""
-    width = min(matrix.shape)
-    reflected: Array = lapack.dgeqrt(min(width, 32), matrix, overwrite_a=True)[0]
-    return np.triu(reflected[:width])
-
-
 class Design:
-    """`x` has the intercept's column last. Column j is (feature j - shift[j]) / spread[j]."""
+    """The design matrix of a dataset. Column j is (feature j - shift[j]) / spread[j].
+
+    Attributes:
+        matrix: the training rows, dense or sparse, with the intercept's column last.
+        names: of its columns.
+        features: how many of them are not the intercept's.
+        training, held_out: which of the dataset's rows are which.
+        mixing: with `scale=orthogonal`, the matrix that then multiplies the features.
+    """
 
     def __init__(self, dataset: Dataset, scale: str, intercept: bool, validation: float) -> None:
         self.dataset, self.intercept = dataset, intercept
         self.identity = (scale, intercept, validation)
-        dropped = dataset.first_levels if intercept else ()
+        dropped = set(dataset.first_levels if intercept else ())
         kept = [j for j in range(len(dataset.features)) if j not in dropped]
-        self.names = [dataset.features[j] for j in kept] + [INTERCEPT] * intercept
+        self.names = [dataset.features[j] for j in kept] + ([INTERCEPT] if intercept else [])
         self.features = len(kept)
         if not self.names:
             raise InputError("There is nothing to fit: no features and no intercept.")
+        if scale == "orthogonal" and dataset.is_sparse:
+            raise InputError("scale=orthogonal would fill in sparse data. Use scale=standard.")
         self.training, self.held_out = _split(len(dataset.y), validation)
         self._kept = kept if dropped else slice(None)
         self.shift, self.spread = np.zeros(self.features), np.ones(self.features)
-        self.x, self.y = self._matrix(self.training), dataset.y[self.training]
-        if scale == "standard":
-            self.shift, deviation = self.moments(self.x[:, : self.features])
-            self.spread = np.where(deviation > 0, deviation, 1)
-            self._standardize(self.x)
+        self.mixing: Array | None = None
+        self._is_scaled = False
+        self.matrix = self._matrix(self.training)
+        if scale != "none":
+            self.shift, deviation = (values[: self.features] for values in self.matrix.moments())
+            self.spread, self._is_scaled = np.where(deviation > 0, deviation, 1), True
+            del self.matrix
+            self.matrix = self._matrix(self.training)
+        if scale == "orthogonal" and self.features:
+            self.mixing = _orthogonalizer(self.matrix.rows(slice(None))[:, : self.features])
+            self.matrix = self._matrix(self.training)
 
-    def _matrix(self, rows: Array | slice) -> Array:
+    def _matrix(self, rows: Array | slice) -> Matrix:
         source = self.dataset.x[rows][:, self._kept]
+        if self.dataset.is_sparse:
+            return self._sparse_matrix(source)
         x = aligned((len(source), len(self.names)), clear=False)
-        x[:, : self.features] = source
-        x[:, self.features :] = 1
-        return x
+        features = x[:, : self.features]
+        features[...], x[:, self.features :] = source, 1
+        if self._is_scaled:
+            features -= self.shift
+            features /= self.spread
+        if self.mixing is not None:
+            features[...] = features @ self.mixing
+        return DenseMatrix(x)
 
-    def _standardize(self, x: Array) -> Array:
-        x[:, : self.features] -= self.shift
-        x[:, : self.features] /= self.spread
-        return x
+    def _sparse_matrix(self, source: Any) -> Matrix:
+        from scipy import sparse
+
+        ones = sparse.csr_array(np.ones((source.shape[0], 1)))
+        # An offset larger than its column's spread would cost digits. Such a column is over half
+        # full, so centring it in place at most doubles it.
+        in_place = np.where(abs(self.shift) > self.spread, self.shift, 0)
+        if in_place.any():
+            source = source - ones @ sparse.csr_array(in_place[None])
+        x = sparse.hstack([source, ones], "csr") if self.intercept else source.copy()
+        offset, spread = np.zeros(len(self.names)), np.ones(len(self.names))
+        offset[: self.features], spread[: self.features] = self.shift - in_place, self.spread
+        x.data /= spread[x.indices]
+        return SparseMatrix(x, offset / spread)
+
+    @functools.cached_property
+    def x(self) -> Array:
+        """`matrix` as a dense array. Sparse data is filled in, if there is room."""
+        if self.dataset.is_sparse:
+            rows, columns = self.matrix.shape
+            what = f"Filling in {rows:,} sparse rows of {columns:,} columns"
+            remedy = "Use a built-in optimizer and a model without hidden layers."
+            machine.require_memory(16.0 * rows * columns, what, remedy)
+        return self.matrix.rows(slice(None))
+
+    def dense(self, rows: Array | slice) -> Array:
+        """Some rows of `matrix`, as a dense array."""
+        return self.matrix.rows(rows)
 
     @staticmethod
     def moments(x: Array) -> tuple[Array, Array]:
-        """Means and population standard deviations, the latter exactly 0 for a constant."""
-        rows, columns = len(x), x.shape[1] + 1
-        mean = x[0] + sum(machine.over_rows(lambda s: (x[s] - x[0]).sum(0), rows, columns)) / rows
-        squares = sum(machine.over_rows(lambda s: ((x[s] - mean) ** 2).sum(0), rows, columns))
-        return mean, np.sqrt(squares / rows)
+        """The means and population standard deviations of a dense array's columns."""
+        return DenseMatrix(x).moments()
 
     @functools.cached_property
-    def held_out_x(self) -> Array:
-        return self._standardize(self._matrix(self.held_out))
-
-    @functools.cached_property
-    def factor(self) -> Array:
-        """The R of [x y]: a few rows with the squared error of all of them, at any weights."""
-        rows, columns = self.x.shape
-
-        def compress(span: slice) -> Array:
-            block = np.empty((len(self.y[span]), columns + 1), order="F")
-            block[:, :-1], block[:, -1] = self.x[span], self.y[span]
-            return upper_triangle(block)
-
-        parts = machine.over_rows(compress, rows, columns)
-        return parts[0] if len(parts) == 1 else upper_triangle(np.vstack(parts))
-
-    @functools.cached_property
-    def compressed(self) -> Rows:
-        """`factor` with its last row moved first and rotated into the next, which changes no loss.
-
-        A triangular system can be solved to a gradient of exactly 0. On real rows rounding always
-        leaves one, and Adam's late bursts grow out of it.
-        """
-        rows, cos, sin = np.roll(self.factor, 1, axis=0), np.cos(1), np.sin(1)
-        rows[:2] = np.array([[cos, -sin], [sin, cos]]) @ rows[:2]
-        return Rows(rows[:, :-1], rows[:, -1], triangular=True)
+    def held_out_matrix(self) -> Matrix:
+        """The held-out rows, scaled as the training rows are."""
+        return self._matrix(self.held_out)
 
     def in_original_units(self, weights: Array) -> dict[str, float]:
-        slopes = weights[: self.features] / self.spread
+        """A single-output model's weights by name, as they apply to the features as given."""
+        slopes = weights[: self.features]
+        slopes = (slopes if self.mixing is None else self.mixing @ slopes) / self.spread
         offset = weights[self.features :].sum() - slopes @ self.shift
         fit = dict(zip(self.names, slopes.tolist(), strict=False))
         return fit | {INTERCEPT: float(offset)} if self.intercept or offset else fit
 
 
+def _orthogonalizer(x: Array) -> Array:
+    """The matrix that makes these columns uncorrelated and of size 1, and dependent ones 0."""
+    rows, columns = x.shape
+    triangle = DenseMatrix(x).factor(np.zeros(rows))[:, :-1] / np.sqrt(rows)
+    pivoted, order = linalg.qr(triangle, mode="r", pivoting=True)
+    kept = np.sort(order[: np.count_nonzero(abs(pivoted.diagonal()) > 1e-13)])
+    mixing = np.zeros((columns, columns))
+    if len(kept):
+        root = np.linalg.qr(triangle[:, kept], "r")
+        mixing[np.ix_(kept, kept)] = linalg.solve_triangular(
+            root, np.diag(np.sign(root.diagonal()))
+        )
+    return mixing
+
+
 def _split(rows: int, validation: float) -> tuple[Array | slice, Array]:
-    """The same split for every trial, so that their losses can be compared."""
+    """The training and the held-out rows: the same for every trial, so that losses compare."""
     held = round(rows * validation)
     if not validation:
         return slice(None), np.arange(0)

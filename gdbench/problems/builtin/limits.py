@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Past this many multiplications in one pass, the limit is found to four digits instead of ten.
 _COSTLY = 1e9
+_MOST_FILLED_IN = 5e7
 
 
 def limit(
@@ -29,8 +30,8 @@ def limit(
     batch: int | None,
     replace: bool,
 ) -> Limit:
-    """For a constant, unclipped rate. Empty where theory has nothing to say."""
-    if not isinstance(optimizer, Rule):
+    """The limit of a constant, unclipped rate. Empty where theory has nothing to say."""
+    if not isinstance(optimizer, Rule) or not problem.model.loss.bend_is_bound:
         return Limit()
     if not optimizer.limit or not problem.model.convex or not problem.sharpness > 0:
         return Limit()
@@ -41,12 +42,18 @@ def limit(
         return Limit()
     if batch is None:
         return Limit(rate, LimitKind.SAFE_BOUND)
-    if not problem.model.least_squares:
+    if not problem.model.least_squares or not _can_whiten(problem):
         return Limit()
     known = _known_limits(problem)
     if (batch, replace) not in known:
         known[batch, replace] = mean_square_limit(problem, batch, replace)
     return Limit(known[batch, replace], LimitKind.MEAN_SQUARE)
+
+
+def _can_whiten(problem: "Supervised") -> bool:
+    """Whether the rows can be held in the Hessian's eigenbasis, where sparse ones are dense."""
+    x = problem.design.matrix
+    return x.can_factor and math.prod(x.shape) <= max(x.stored, _MOST_FILLED_IN)
 
 
 @once_for_each_problem
@@ -62,12 +69,12 @@ def mean_square_limit(problem: "Supervised", batch: int, replace: bool) -> float
     largest eigenvalue of the second operator relative to half the first (Mulayoff and Michaeli,
     2024). In H's eigenbasis the first is elementwise, and neither is ever formed.
     """
-    x, rows = problem.design.x, problem.rows
+    x, rows = problem.design.matrix, problem.rows
     a = 2 * batch * problem.factor_for(batch)
     noise = 1 / batch if replace else (rows - batch) / (batch * (rows - 1))
     ratio = a / (2 * rows * problem.factor_for(rows))
     if problem.l2 and not math.isclose(ratio, 1):
-        values, vectors = np.linalg.eigh(a * x.T @ x / rows + np.diag(problem.penalty))
+        values, vectors = np.linalg.eigh(a * x.gram() / rows + np.diag(problem.penalty))
         values, vectors = values[values > 0], vectors[:, values > 0]
     else:
         values, vectors = spectrum(problem)
@@ -77,7 +84,9 @@ def mean_square_limit(problem: "Supervised", batch: int, replace: bool) -> float
     # Whitened, so that single precision holds whatever the columns' units.
     roots, top = np.sqrt(values / values[-1]), float(values[-1])
     whiten = vectors * np.sqrt(a / values)
-    white = np.concatenate(machine.over_rows(lambda s: (x[s] @ whiten).astype(precision), *x.shape))
+    white = np.concatenate(
+        machine.over_rows(lambda s: (x.rows(s) @ whiten).astype(precision), *x.shape)
+    )
     # The data's part of the whitened H, which is all of it without l2.
     mean = white.T @ white / rows if problem.l2 else None
     weight = np.outer(roots, roots) / np.sqrt((roots[:, None] ** 2 + roots**2) / 2)

@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from gdbench import machine, words
-from gdbench.data.target import suitable_model, targets
+from gdbench.data.target import quantity_notes, suitable_model, targets
+from gdbench.errors import InputError
 from gdbench.facts import Limit
 from gdbench.hashing import fingerprint
-from gdbench.kernels.layout import LANES, Array, aligned, pack, unpack
-from gdbench.models.spec import HITS, LOGISTIC, LOSS_SUM, SOFTMAX, SQUARED, Model
+from gdbench.kernels.layout import LANES, Array
+from gdbench.models.losses import LOSSES
+from gdbench.models.matrix import DenseMatrix
+from gdbench.models.solvers.optimum import Optimum
+from gdbench.models.spec import Model
 from gdbench.optimizers.catalog import Optimizer
-from gdbench.problems.builtin import curvature, limits, newton
-from gdbench.problems.builtin.design import Design, Rows
-from gdbench.problems.builtin.optimum import Optimum, least_squares
+from gdbench.problems.builtin import curvature, limits
+from gdbench.problems.builtin.design import Design
+from gdbench.problems.builtin.rows import Rows, compressed
 from gdbench.problems.problem import Problem
 
-LOSS_NAMES = {SQUARED: "squared error", LOGISTIC: "log loss", SOFTMAX: "cross-entropy"}
+LOSS_NAMES = {loss(): loss.title for loss in LOSSES.values()}
 _SAMPLE_ROWS = 256
 
 
@@ -37,23 +41,29 @@ class Supervised(Problem):
         activation: str,
         reduction: str,
         l2: float,
+        delta: float = 1.0,
     ) -> None:
         self.design, self.reduction, self.l2 = design, reduction, l2
         dataset = design.dataset
         task = suitable_model(dataset) if model in ("auto", "mlp") else model
         self.name = task if model == "auto" else model
-        self.classes, self._targets = targets(dataset, task)
+        loss = LOSSES[task](float(delta))
+        self.classes, self._targets = targets(dataset, task, loss.has_classes)
+        if needed := loss.refusal(self._targets):
+            raise InputError(
+                f"model={task} needs {needed}, and the target {dataset.target} runs from "
+                f"{dataset.y.min():g} to {dataset.y.max():g}. Choose another model or --target."
+            )
         self.y = self._targets[design.training]
         self.rows = len(self.y)
-        loss = {"linear": SQUARED, "logistic": LOGISTIC, "softmax": SOFTMAX}[task]
-        outputs = len(self.classes) if loss == SOFTMAX else 1
-        self.model = Model(loss, (len(design.names), *hidden, outputs), activation)
+        widths = len(design.names), *hidden, loss.outputs(len(self.classes))
+        self.model = Model(loss, widths, activation)
+        self.loss_name, self.has_squared_error = loss.title, loss.is_quadratic
         self.size, self.convex = self.model.size, self.model.convex
         self.settings = {"model": self.name}
         self.default_init = "zeros" if self.convex else "random"
-        shape = loss, self.model.widths, activation
+        shape = loss.name, loss.delta, widths, activation
         self.digest = fingerprint((dataset.digest, design.identity, shape, reduction, l2))
-        self._layouts: dict[tuple[str, str, int], tuple[Array, Array]] = {}
 
     @property
     def table_form(self) -> "Supervised":
@@ -69,11 +79,11 @@ class Supervised(Problem):
 
     @property
     def rows_to_evaluate(self) -> int:
-        return min(self.rows, self.size + 1) if self.model.least_squares else self.rows
+        return self.size + 1 if self._compresses else self.rows
 
     @functools.cached_property
     def sharpness(self) -> float:
-        """For a network it is that of a linear model on the same data."""
+        """The Hessian's largest eigenvalue. For a network it is that of a linear model."""
         return curvature.sharpness(self)
 
     @property
@@ -90,7 +100,7 @@ class Supervised(Problem):
         return limits.limit(self, optimizer, hyperparameters, batch, replace)
 
     def refusal(self, batch: int | None, dtype: str) -> str | None:
-        needed = 16.0 * machine.cores() * (batch or 0) * len(self.design.names)
+        needed = 16.0 * machine.cores() * (batch or 0) * self.training.x.stored / self.rows
         machine.require_memory(needed, f"A batch of {batch or 0:,} rows", "Lower batch_size.")
         if dtype == "float32" and not self.fits_float32:
             return "The data has values past float32's range. Use dtype=float64."
@@ -99,10 +109,11 @@ class Supervised(Problem):
     def scores(self, weights: Array, dtype: str) -> Mapping[str, Array]:
         columns = {"weight_error": self.weight_errors(weights)}
         if len(self.design.held_out):
-            loss, accuracy = self.evaluate(weights, dtype, "held_out")
-            columns["validation_loss"] = loss
+            count = len(self.design.held_out)
+            loss, hits = self._held_out.totals(self.model, weights, dtype)
+            columns["validation_loss"] = loss * self.factor_for(count)
             if self.classes:
-                columns["validation_accuracy"] = np.where(np.isfinite(loss), accuracy, np.nan)
+                columns["validation_accuracy"] = np.where(np.isfinite(loss), hits / count, np.nan)
         return columns
 
     def describe(self) -> str:
@@ -116,7 +127,12 @@ class Supervised(Problem):
             f"{words.count(self.rows, 'row')}{held}",
             f"target {dataset.target}{classes}",
             f"{words.count(design.features, 'feature')} ({features})",
-            f"model {model} with {LOSS_NAMES[self.model.loss]}",
+            f"model {model} with {self.loss_name}",
+            *(
+                []
+                if self.classes or self.name not in ("linear", "mlp")
+                else quantity_notes(dataset)
+            ),
             *dataset.notes,
         ]
         return "; ".join(parts) + "."
@@ -128,11 +144,13 @@ class Supervised(Problem):
 
     @functools.cached_property
     def penalty(self) -> Array:
+        """The strength of `l2` on each weight."""
         return self.l2 * self.model.penalized(self.design.intercept)
 
     @functools.cached_property
     def fits_float32(self) -> bool:
-        largest = max(max(values.max(), -values.min()) for values in (self.design.x, self.y))
+        """Whether all the data is within float32's range."""
+        largest = max(self.design.matrix.largest(), abs(self.y).max())
         return bool(largest < np.finfo(np.float32).max.item())
 
     def start(self, init: str | tuple[float, ...], seed: int) -> Array:
@@ -142,14 +160,12 @@ class Supervised(Problem):
 
     @functools.cached_property
     def optimum(self) -> Optimum:
-        factor = self.factor_for(self.rows)
-        ridge = self.penalty / (2 * factor)
+        """The reference solver's optimum. A network's is not known."""
         if not self.model.convex:
             return Optimum(math.nan)
-        if self.model.least_squares:
-            found = least_squares(self.design.factor, ridge)
-        else:
-            found = newton.cross_entropy(self.design.x, self.y, ridge.reshape(self.model.widths))
+        factor = self.factor_for(self.rows)
+        ridge = self.penalty.reshape(self.model.widths) / (2 * factor)
+        found = self.model.loss.optimum(self.fewest.x, self.fewest.y, ridge)
         return found._replace(loss=float(found.loss * factor))
 
     @functools.cached_property
@@ -158,16 +174,11 @@ class Supervised(Problem):
 
     @functools.cached_property
     def constant_loss(self) -> float:
-        if self.model.loss == SQUARED:
-            per_row = Design.moments(self.y[:, None])[1][0] ** 2
-        else:
-            shares = np.unique(self.y, return_counts=True)[1] / self.rows
-            per_row = -shares @ np.log(shares)
-        return float(per_row * self.rows * self.factor_for(self.rows))
+        return self.model.loss.constant_loss(self.y) * self.rows * self.factor_for(self.rows)
 
     def weight_errors(self, weights: Array) -> Array:
         """Each row's distance from the nearest optimum, relative to that of the origin."""
-        _, best, flat = self.optimum
+        best, flat = self.optimum.weights, self.optimum.flat
         if best is None:
             return np.full(len(weights), np.nan)
         apart = np.vstack([weights - best, best])
@@ -178,7 +189,7 @@ class Supervised(Problem):
 
     def output_spread(self, weights: Array) -> Array:
         """For each row of `weights`, the outputs' largest standard deviation over their size."""
-        sample = self.design.x[:: math.ceil(self.rows / _SAMPLE_ROWS)]
+        sample = self.design.dense(slice(None, None, math.ceil(self.rows / _SAMPLE_ROWS)))
         spreads = []
         for some in np.array_split(weights, math.ceil(len(weights) / LANES)):
             outputs = self.model.forward(some, sample)[-1]
@@ -186,44 +197,32 @@ class Supervised(Problem):
             spreads.append((outputs / np.where(size == 0, 1, size)).std(axis=1).max(axis=1))
         return np.concatenate(spreads)
 
-    def data(self, part: str) -> Rows:
-        """`all` the training rows, the `held_out` ones, or the `fewest` with the same loss."""
-        design = self.design
-        if part == "held_out":
-            return Rows(design.held_out_x, self._targets[design.held_out])
-        if part == "fewest" and self.model.least_squares and self.rows > self.size:
-            return design.compressed
-        return Rows(design.x, self.y)
-
-    def laid_out(self, part: str, dtype: str, spread: int = 1) -> tuple[Array, Array]:
-        """`x` and `y` for a kernel: shared by the lanes, or dealt out to them if `spread`."""
-        if (part, dtype, spread) not in self._layouts:
-            x, y, _ = self.data(part)
-            if spread == LANES:
-                padding = np.full(-len(y) % LANES, np.nan)
-                arrays = pack(x, dtype), pack(np.append(y, padding)[:, None], dtype)
-            else:
-                x, y = np.ascontiguousarray(x, dtype), np.array(y, dtype)
-                arrays = x[:, :, None], y[:, None, None]
-            self._layouts[part, dtype, spread] = arrays
-        return self._layouts[part, dtype, spread]
-
-    def evaluate(self, weights: Array, dtype: str, part: str = "fewest") -> tuple[Array, Array]:
-        """The loss, and the share of right classes, for each row of `weights`.
-
-        The held-out loss has no `l2` term.
-        """
-        from gdbench.models.kernel import model_kernel
-
-        rows = self.data(part)
-        packed = pack(weights, dtype)
-        totals = aligned((len(packed), 2, LANES))
-        shape = self.model.scratch(dtype), self.model.description(rows.triangular)
-        x, y = self.laid_out(part, dtype)
-        model_kernel(self.model, dtype)(x, y, len(y), packed, packed, totals, *shape, 0.0)
-        sums = unpack(totals, len(weights))
-        count = len(y) if part == "held_out" else self.rows
-        loss = sums[:, LOSS_SUM].astype(dtype).astype(float) * self.factor_for(count)
-        if self.l2 and part != "held_out":
+    def evaluate(self, weights: Array, dtype: str) -> tuple[Array, Array]:
+        """The training loss, and the share of right classes, at each row of `weights`."""
+        total, hits = self.fewest.totals(self.model, weights, dtype)
+        loss = total * self.factor_for(self.rows)
+        if self.l2:
             loss += (np.square(weights, dtype=float) * self.penalty).sum(axis=1) / 2
-        return loss, sums[:, HITS] / count
+        return loss, hits / self.rows
+
+    @functools.cached_property
+    def training(self) -> Rows:
+        """The training rows. A network's are dense, even if the data is sparse."""
+        return Rows(self.design.matrix if self.convex else DenseMatrix(self.design.x), self.y)
+
+    @functools.cached_property
+    def _held_out(self) -> Rows:
+        x = self.design.held_out_matrix
+        dense = x if self.convex else DenseMatrix(x.rows(slice(None)))
+        return Rows(dense, self._targets[self.design.held_out])
+
+    @property
+    def _compresses(self) -> bool:
+        x = self.design.matrix
+        is_smaller = self.rows > self.size + 1 and self.size**2 < 8 * x.stored
+        return self.model.least_squares and x.can_factor and is_smaller
+
+    @functools.cached_property
+    def fewest(self) -> Rows:
+        """The fewest rows that have the same loss as the training rows."""
+        return compressed(self.design.matrix, self.y) if self._compresses else self.training

@@ -1,26 +1,19 @@
-"""The reference optimum, of (sum of the rows' losses) + sum(ridge * weights²)."""
-
-from typing import NamedTuple
+"""The exact optimum of least squares, from a QR factorization."""
 
 import numpy as np
 from scipy import linalg
 
 from gdbench.kernels.layout import Array
-from gdbench.problems.builtin.design import upper_triangle
+from gdbench.models.matrix import upper_triangle
+from gdbench.models.solvers.optimum import Optimum
 
 # Below this share of the largest singular value, scaled columns count as dependent.
 _RANK_TOLERANCE = 1e-13
 
 
-class Optimum(NamedTuple):
-    """`weights` is None where the least loss is approached but never reached.
-
-    The columns of `flat` are orthonormal directions in which the weights do not matter.
-    """
-
-    loss: float
-    weights: Array | None = None
-    flat: Array | None = None
+def _is_well_conditioned(triangle: Array) -> bool:
+    """Whether back substitution is safe. A triangle is its own LU factorization."""
+    return bool(linalg.lapack.dgecon(triangle, linalg.norm(triangle, 1))[0] > 1e-10)
 
 
 def _orthonormal(directions: Array) -> Array | None:
@@ -28,7 +21,7 @@ def _orthonormal(directions: Array) -> Array | None:
 
 
 def least_squares(factor: Array, ridge: Array) -> Optimum:
-    """`factor` is the R of [x y]."""
+    """Solve ridge regression, given the R of [x y] as `factor`."""
     size = len(ridge)
     if ridge.any():
         penalty = np.column_stack([np.diag(np.sqrt(ridge)), np.zeros(size)])
@@ -38,7 +31,7 @@ def least_squares(factor: Array, ridge: Array) -> Optimum:
     norms = np.linalg.norm(factor[:, :-1], axis=0)
     norms[norms == 0] = 1
     left, right = factor[:size, :-1] / norms, factor[:size, -1]
-    if len(left) == size and linalg.lapack.dtrcon(left)[0] > 1e-10:
+    if len(left) == size and _is_well_conditioned(left):
         return Optimum(residual, linalg.solve_triangular(left, right, check_finite=False) / norms)
     u, singular, vt = linalg.svd(left, full_matrices=False, check_finite=False)
     rank = int(np.sum(singular > _RANK_TOLERANCE * singular[0]))

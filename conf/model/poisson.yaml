@@ -1,0 +1,2 @@
+# Poisson regression, for a target of counts.
+name: poisson
