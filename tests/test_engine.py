@@ -245,7 +245,9 @@ def test_a_networks_signals_against_a_numpy_loop(batch, rates):
         norms.append(np.linalg.norm(gradient))
         w = w - 0.1 * gradient * min(1, 0.5 / (norms[-1] + 1e-6))
     np.testing.assert_allclose(trace.gradient_norm.values[:, 0], norms)
-    np.testing.assert_allclose((trace.batch_loss if batch else trace.loss).values[:, 0], losses)
+    own = trace.batch_loss if batch else trace.loss
+    assert list(own.steps) == ([0, 1, 3, 4] if batch else list(range(6)))
+    np.testing.assert_allclose(own.values[:, 0], np.take(losses, own.steps))
     assert trace.endings[5].output_spread[0] == pytest.approx(outputs.std() / abs(outputs).max())
 
 

@@ -83,9 +83,17 @@ class LaneRunner(Runner):
             self.non_finite_step,
             self.nan_step,
             gradient_norm=signal(every, norms) if self._is_network else None,
-            batch_loss=signal(every, losses) if has_batch_loss else None,
+            batch_loss=self._of_full_batches(signal(every, losses)) if has_batch_loss else None,
             endings=endings,
         )
+
+    def _of_full_batches(self, signal: Signal) -> Signal:
+        """Leave out each epoch's last batch if it is under half the size: it would look a spike."""
+        whole, rest = divmod(self._problem.rows, self.setup.batch or 1)
+        if self.setup.sampling != "shuffle" or not 0 < 2 * rest < (self.setup.batch or 0):
+            return signal
+        kept = signal.steps % (whole + 1) != whole
+        return Signal(signal.steps[kept], signal.values[kept])
 
     def _stretch(self, stop: int) -> tuple[Array, int]:
         """The steps whose loss is wanted, and a stop that keeps the buffers small."""

@@ -41,11 +41,12 @@ class Design:
         self._kept = kept if dropped else slice(None)
         self.shift, self.spread = np.zeros(self.features), np.ones(self.features)
         self.mixing: Array | None = None
-        self._is_scaled = False
+        self._is_scaled, self._is_far_from_zero = False, np.zeros(self.features, bool)
         self.matrix = self._matrix(self.training)
         if scale != "none":
             self.shift, deviation = (values[: self.features] for values in self.matrix.moments())
             self.spread, self._is_scaled = np.where(deviation > 0, deviation, 1), True
+            self._is_far_from_zero = abs(self.shift) > deviation
             del self.matrix
             self.matrix = self._matrix(self.training)
         if scale == "orthogonal" and self.features:
@@ -72,7 +73,7 @@ class Design:
         ones = sparse.csr_array(np.ones((source.shape[0], 1)))
         # An offset larger than its column's spread would cost digits. Such a column is over half
         # full, so centring it in place at most doubles it.
-        in_place = np.where(abs(self.shift) > self.spread, self.shift, 0)
+        in_place = np.where(self._is_far_from_zero, self.shift, 0)
         if in_place.any():
             source = source - ones @ sparse.csr_array(in_place[None])
         x = sparse.hstack([source, ones], "csr") if self.intercept else source.copy()
