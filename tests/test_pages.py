@@ -86,6 +86,16 @@ def test_a_built_in_datasets_rows_are_shown(cli):
     np.testing.assert_allclose(picture["points"]["y"], 3 * np.array(picture["points"]["x"]) + 1)
 
 
+@pytest.mark.parametrize(("model", "truth"), [("linear", lambda z: z), ("poisson", np.exp)])
+def test_a_drawn_fit_is_in_the_tables_own_units(model, truth):
+    x = np.linspace(10, 14, 9)
+    settings = {"model": model, "scale": "standard", "lr": 0.05, "out": "o"}
+    gdbench.sweep(dataset=(x[:, None], truth(0.5 * x - 5)), **settings)
+    (picture,) = files.read_record(Path("o", files.RECORD))["pictures"]
+    along = np.array(picture["fit"]["x"])
+    np.testing.assert_allclose(picture["paths"][0]["fit"], truth(0.5 * along - 5), atol=1e-4)
+
+
 def test_the_page_is_small(cli):
     assert (cli("lr=0.01").folder / "report.html").stat().st_size < 2.5e6
 

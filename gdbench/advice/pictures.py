@@ -153,7 +153,7 @@ def _fits(problem: Supervised, paths: list[dict[str, Any]], walks: list[Array]) 
         if path["stable"]:
             slope, intercept = walk[-1]
             scores = (along - design.shift[0]) / design.spread[0] * slope + intercept
-            path["fit"] = _listed(1 / (1 + np.exp(-scores)) if problem.classes else scores)
+            path["fit"] = _listed(problem.model.loss.prediction(scores))
     names = [design.names[0], design.dataset.target]
     return {"fit": {"x": _listed(along), "range": list(_around(problem.y)), "names": names}}
 
