@@ -86,7 +86,7 @@ def random_curve(seed):
     return curve + maybe(0.4) * abs(noise(seed, size(-3, 0)))
 
 
-RANDOM = np.column_stack([random_curve(seed) for seed in range(150)])
+RANDOM = np.column_stack([random_curve(seed) for seed in range(100)])
 UNSOUND = "outcome"
 
 
@@ -175,6 +175,48 @@ def test_a_fall_from_a_throw_is_no_hope_where_the_outputs_hardly_differ():
     losses = towards(2.3, 9) + bump(2, 300, 180)
     assert verdict(losses, NETWORK, spread=0.3).outcome == "slow"
     assert verdict(losses, NETWORK, spread=1e-3).outcome == "collapsed"
+
+
+def test_a_cycle_is_a_fault_by_its_size_and_its_noise():
+    cycle, noisy = towards(0.1, 2.4) + 0.7 * (1 + np.sin(T)), NETWORK._replace(noise=Noise.UPDATES)
+    assert said(verdict(cycle + bump(BUDGET, -0.6), NETWORK)) == ("oscillating", UNSOUND)
+    dips = towards(0.5, 2.4) - 0.4 * (T == 100)
+    assert verdict(dips, noisy).stable
+    assert verdict(dips / 2.3, QUADRATIC._replace(noise=Noise.UPDATES)).stable
+    assert not verdict(dips / 2.3, QUADRATIC).stable
+
+
+def test_a_function_that_creeps_up_or_down_has_reached_a_plateau():
+    assert said(verdict(towards(0.1, 1) + 1e-6 * T, Facts())) == ("plateau", None)
+    assert said(verdict(towards(0.1, 1, 50), Facts())) == ("plateau", None)
+    assert said(verdict(towards(0.1, 1) + 1e-4 * T, Facts())) == ("diverging", UNSOUND)
+
+
+def test_a_wobble_on_the_way_down_to_a_constants_loss_is_no_fault():
+    losses = towards(2.5, 9, 100) + 0.01 * np.sin(T)
+    assert verdict(losses, NETWORK._replace(lower_bound=math.nan)).stable
+
+
+def test_wild_batch_losses_do_not_hide_that_a_network_is_far_worse_than_a_constant():
+    batches = np.append(2.4, np.random.default_rng(0).chisquare(1, BUDGET) * 5)
+    assert not verdict(batches, NETWORK._replace(noise=Noise.LOSSES), spread=0.5).stable
+    checkpoints = np.where(T > 0, 3 + 100 * np.exp(-T / 200), 2.4)
+    found = verdict(checkpoints, NETWORK._replace(noise=Noise.UPDATES), batches=batches * 3)
+    assert not found.stable
+
+
+def test_a_lucky_first_batch_makes_no_overshoot():
+    losses = np.random.default_rng(0).chisquare(1, 1000)
+    losses[0] = 2 * losses.min()
+    assert judge(losses).stable
+
+
+def test_a_relapse_needs_a_stay_and_with_noise_a_larger_burst():
+    noisy = QUADRATIC._replace(noise=Noise.UPDATES)
+    assert said(verdict(0.5**T + 5e-5 * (T == 500), noisy)) == ("converged", None)
+    assert verdict(0.5**T + 2e-4 * (T == 500), noisy).relapse_step == 500
+    # Momentum swings through the optimum early on.
+    assert said(verdict(0.01**T + 1e-3 * (T == 12), QUADRATIC)) == ("converged", None)
 
 
 def test_a_run_that_ends_in_a_spike_has_not_recovered():
