@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
 from gdbench.verdict.tally import Summary
 from gdbench.verdict.yardstick import Yardstick
@@ -139,7 +140,9 @@ class Evidence:
         stays_above |= is_unsteady & (series.low[1:].min(axis=0) > start + self.resolution)
         # or that it is far worse than a constant prediction too.
         worst = np.maximum(start, self.yardstick.facts.constant_loss)
-        is_far = self.end - self.noise_of_mean > worst + (worst - self.yardstick.bottom) / 2
+        is_exact = self.yardstick.facts.noise is Noise.UPDATES
+        at_least = self.seen.low[-1] if is_exact else self.end - self.noise_of_mean
+        is_far = at_least > worst + (worst - self.yardstick.bottom) / 2
         return np.where(self.noisy, clearly | stays_above | is_far, above)
 
     @cached_property
