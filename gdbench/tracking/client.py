@@ -205,19 +205,21 @@ class ClientStore(Store):
             if any(found.info.status == "FINISHED" for found in earlier):
                 return
             run_id = earlier[0].info.run_id if earlier else self._begin(run, now)
+            repository = server.artifact_repository(self.client, run_id)
             for file in files:
                 self._expect_transfer(file.stat().st_size)
-                self.client.log_artifact(run_id, str(file))
+                repository.log_artifact(str(file))
             inputs = [DatasetInput(Dataset(*dataset)) for dataset in runs.dataset_inputs(record)]
             self.client.log_inputs(run_id, inputs)
             self._complete(run_id, run, now)
 
     def artifact(self, run_id: str, name: str, scratch: Path) -> Path | None:
-        sizes = {file.path: file.file_size for file in self.client.list_artifacts(run_id)}
+        repository = server.artifact_repository(self.client, run_id)
+        sizes = {file.path: file.file_size for file in repository.list_artifacts()}
         if name not in sizes:
             return None
         self._expect_transfer(sizes[name] or 0)
-        return Path(self.client.download_artifacts(run_id, name, str(scratch)))
+        return Path(repository.download_artifacts(name, str(scratch)))
 
     def close(self) -> None:
         if self._empty:

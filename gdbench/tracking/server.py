@@ -1,5 +1,6 @@
-"""Asks a tracking server whether it is there, without the long waits of MLflow's client."""
+"""What gdbench needs of a tracking server, and MLflow's client does not offer."""
 
+import inspect
 from http import HTTPStatus
 from typing import Any
 
@@ -38,3 +39,17 @@ def is_answering(client: Any) -> bool:
         return is_server(client) and status(client) < HTTPStatus.INTERNAL_SERVER_ERROR
     except MlflowException:  # The job that is waiting meets the same error, and reports it.
         return False
+
+
+def artifact_repository(client: Any, run_id: str) -> Any:
+    """The files of a run, as MLflow's object for uploading and downloading them."""
+    from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
+    from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
+
+    # MLflow 3.1 looks for a server's files at the process's tracking address, not the client's.
+    if "tracking_uri" not in inspect.signature(MlflowArtifactsRepository).parameters:
+        location = client.get_run(run_id).info.artifact_uri
+        if location.startswith("mlflow-artifacts:"):
+            address = MlflowArtifactsRepository.resolve_uri(location, client.tracking_uri)
+            return HttpArtifactRepository(address)
+    return client._tracking_client._get_artifact_repo(run_id)
