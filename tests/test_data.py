@@ -342,6 +342,14 @@ def test_other_targets_are_quantities(values, repeats, is_noted):
     assert bool(quantity_notes(dataset)) == is_noted
 
 
+def test_the_first_line_says_that_ratings_are_a_quantity(cli):
+    x, y = labelled(range(3, 9))
+    np.savez("t.npz", x=x, y=y)
+    words, note = ("plan", "--data", "t.npz", "lr=0.1"), "from 3 to 8, and is fitted as a quantity"
+    assert note in cli(*words).out.splitlines()[0]
+    assert note not in cli(*words, "model=softmax").text
+
+
 @pytest.mark.parametrize("model", ["auto", "mlp"])
 def test_a_sweep_stops_at_class_numbers(model):
     with pytest.raises(InputError, match="classes or a quantity"):
