@@ -1,5 +1,6 @@
 """From words to trials."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,12 @@ import yaml
 from helpers import ROOT, one
 
 import gdbench
-from gdbench.plan.outline import outline
+from gdbench.cli import arguments
+from gdbench.plan import spelling
+from gdbench.plan.outline import advice_outline, outline
 from gdbench.plan.overrides import parse
 from gdbench.plan.planner import Planner
+from gdbench.plan.request import Request
 
 
 def planned(*words):
@@ -147,6 +151,11 @@ def test_the_command_line_overrides_an_experiment():
         ("lr=interval(0,1)", "no grid"),
         ("lr=(", "Cannot read"),
         ("lr=${nothing}", "cannot be resolved"),
+        ("epochs=1e300", "up to 1e15"),
+        ("epochs=1e15 batch_size=1", "too many"),
+        ("l2=1e308", "0 to 1e30"),
+        ("dtype=bfloat16", "applies to PyTorch"),
+        ("batch_size=1000 sampling=drop_last", "leaves no batch"),
         ("iterations=0", "whole number"),
         ("iterations=1.5", "whole number"),
         ("iterations=5 epochs=5", "not both"),
@@ -206,3 +215,72 @@ def test_the_python_call_writes_what_it_is_asked_to():
     assert not Path("outputs").exists()
     assert gdbench.sweep(lr=0.01, out="here").run_id.isna().all()
     assert Path("here/report.html").exists() and not Path("mlflow.db").exists()
+
+
+def test_accumulating_and_dropping_count_only_where_they_have_an_effect():
+    table = "lr=1", "dataset=synthetic", "dataset.rows=12"
+    assert len(planned(*table, "accumulate=1,4", "sampling=shuffle,drop_last")) == 1
+    assert len(planned(*table, "batch_size=4", "sampling=shuffle,drop_last")) == 1
+    assert len(planned(*table, "batch_size=5", "sampling=shuffle,drop_last", "accumulate=1,4")) == 4
+
+
+def test_advice_has_three_seeds_unless_the_user_names_some():
+    write("experiments/seeded.yaml", "hydra: {sweeper: {params: {seed: '5,6'}}}")
+    cases = {"lr=1": [0, 1, 2], "seed=0": [0], "+experiment=seeded": [5, 6]}
+    for word, seeds in cases.items():
+        plan = advice_outline(parse([word]))
+        assert (plan.grids[0].axes["seed"], plan.names_seeds) == (seeds, word != "lr=1")
+
+
+def from_command(line):
+    given = arguments.parser().parse_intermixed_args(shlex.split(line))
+    return Planner(outline(arguments.request_of(given, given.words, shlex.split(line))))
+
+
+@pytest.mark.parametrize(
+    ("start", "changes", "same_as"),
+    [
+        ("", {"scale": "standard"}, "scale=standard"),
+        ("schedule.warmup=5", {"schedule": "cosine"}, "schedule.warmup=5 schedule=cosine"),
+        ("schedule=step", {"schedule": "constant"}, ""),
+        ("", {"schedule": "step", "schedule.gamma": 0.2}, "schedule=step schedule.gamma=0.2"),
+        ("optimizer=adam optimizer.eps=1", {"optimizer": "sgd"}, "optimizer=sgd"),
+        ("optimizer=sgd", {"batch_size": "full"}, ""),
+        ("", {"optimizer": "adam", "optimizer.eps": 1}, "optimizer=adam optimizer.eps=1"),
+        ("", {"model": "mlp", "model.hidden": [3, 2]}, "model=mlp model.hidden=[3,2]"),
+        ("init=[1,2]", {"clip": 1, "dtype": "float32"}, "init=[1,2] clip=1 dtype=float32"),
+        ("--data 't 1.csv' --target a", {"l2": 1}, "--data 't 1.csv' --target a l2=1"),
+        ("optimizer=own/adam.py", {"seed": 1}, "optimizer=own/adam.py"),
+        ("optimizer=heavy", {"optimizer.momentum": 0.9}, "optimizer=momentum"),
+        ("+experiment=own", {}, "reduction=sum dataset=diabetes"),
+    ],
+)
+def test_a_variation_is_what_its_command_runs(start, changes, same_as):
+    write("t 1.csv", "a,b\n1.5,2\n3,5\n4,4\n")
+    write("own/adam.py", "import gdbench\n@gdbench.rule\ndef adam(w, g, lr, t, s): return w - g")
+    write("conf/optimizer/heavy.yaml", "name: momentum\nmomentum: 0.99\n")
+    write("experiments/own.yaml", "defaults: [{override /dataset: diabetes}]\nreduction: sum")
+    planner = from_command(f"{start} lr=1")
+    trial = planner.variation(planner.trials()[0].setup, changes).trial(0.5, 7)
+    command = spelling.repeat(trial, planner.outline).removeprefix("gdbench ")
+    assert "optimizer=" in command
+    for line in (command, f"{same_as} lr=0.5 iterations=7"):
+        assert [own.id for own in from_command(line).trials()] == [trial.id]
+
+
+def test_a_call_repeats_a_trial_too():
+    def normalized(w, g, lr, t, state, floor=0.1):
+        return w - lr * g / (abs(g) + floor)
+
+    settings = {"optimizer": normalized, "optimizer.floor": 2, "init": [3, 1], "lr": 1}
+    planner = Planner(outline(Request.from_keywords(settings)))
+    (trial,) = planner.trials()
+    table = eval(spelling.repeat(trial, planner.outline), globals() | {"normalized": normalized})
+    assert table.trial_id.tolist() == [trial.id]
+
+
+@pytest.mark.parametrize("changes", [{"clip": -1}, {"schedule": "cos"}, {"optimizer.eps": 1}])
+def test_a_wrong_variation_is_refused(changes):
+    planner = from_command("lr=1")
+    with pytest.raises(gdbench.InputError):
+        planner.variation(planner.trials()[0].setup, changes)

@@ -114,6 +114,12 @@ def test_the_example_function(cli):
     assert "non_finite" in ran.results.outcome.tolist()
 
 
+def test_the_example_loop(cli):
+    results = run_example(cli, "own_loop.py").results
+    assert len(results) == 12 and set(results["optimizer.momentum"]) == {0, 0.9}
+    assert results.start_loss[0] == pytest.approx(np.log(2)) and results.final_loss.min() < 0.1
+
+
 def test_a_crash_is_kept_and_tried_again(cli):
     Path("p.py").write_text(
         "import gdbench\n"

@@ -64,7 +64,8 @@ class GridMaker:
         axes["problem"] = [problem]
         groups = {key: axes.pop(key) for key in list(axes) if self._composer.is_group(key)}
         groups = {key: choices(self._composer, key, axis) for key, axis in groups.items()}
-        grids, stray = [], {}
+        grids: list[Grid] = []
+        stray: dict[str, Settings] = {}
         for combination in itertools.product(*groups.values()):
             picks = dict(zip(groups, combination, strict=True))
             picks |= {"optimizer": loop} if loop else {}

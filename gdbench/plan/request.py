@@ -129,7 +129,9 @@ def _flat(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     from omegaconf import OmegaConf
 
     for key, given in keywords.items():
-        value = OmegaConf.to_container(given, resolve=True) if OmegaConf.is_config(given) else given
+        value: Any = given
+        if OmegaConf.is_config(given):
+            value = OmegaConf.to_container(given, resolve=True)
         if key in _NESTED and isinstance(value, Mapping):
             yield from ((key if k == "name" else f"{key}.{k}", v) for k, v in value.items())
         else:

@@ -1,5 +1,6 @@
 """Turns one value of each setting into a `Setup`, leaving out whatever has no effect."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -40,7 +41,7 @@ class Setups:
         is_random = batch or init == "random" or problem.starts_by_seed or problem.is_random
         # Several equal gradients, of all the rows each, average to the one.
         is_exact = problem.rows > 1 and not batch and not problem.is_random
-        effective = {
+        effective: Settings = {
             "seed": settings["seed"] if is_random else 0,
             "sampling": sampling,
             "accumulate": 1 if is_exact else settings["accumulate"],
@@ -131,5 +132,5 @@ def _cell(value: Any) -> Cell:
         return f"[{','.join(str(_cell(item)) for item in value)}]"
     if hasattr(value, "shape"):
         return f"{type(value).__name__} of shape {tuple(value.shape)}"
-    has_text = type(value).__repr__ is not object.__repr__
-    return str(getattr(value, "__name__", value if has_text else type(value).__name__))
+    # An object's address differs from run to run.
+    return str(getattr(value, "__name__", re.sub(r" at 0x\w+", "", str(value))))

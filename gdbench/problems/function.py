@@ -101,10 +101,6 @@ class FunctionProblem(Custom):
                     losses.append(self._if_defined(point)[0])
         return np.array(losses)
 
-    def loss_if_defined(self, weights: Array) -> float:
-        """The loss at one point; NaN where it has none."""
-        return float(self._if_defined(weights)[0])
-
     def _if_defined(self, *points: Array) -> Array:
         """The loss and then the gradient, at the first of these points where they exist."""
         for point in points:

@@ -4,6 +4,7 @@ Jobs hand their results over as files, so the parent records them as they come a
 loses nothing but its own unfinished trials.
 """
 
+import contextlib
 import functools
 import logging
 import os
@@ -23,6 +24,7 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
 
 from gdbench import words
 from gdbench.engines.engine import Block
@@ -61,7 +63,7 @@ def _hand_over(folder: Path, results: dict[str, Measured]) -> None:
 
 
 def _job(folder: Path, config: Any) -> None:
-    """Stops when the parent removes the folder."""
+    """Run one shard. It stops when the parent removes the folder."""
     beat, done = folder / f"{config.shard}.beat", folder / f"{config.shard}.done"
     if done.exists() or not folder.exists():
         return
@@ -85,26 +87,38 @@ def _job(folder: Path, config: Any) -> None:
         finished.set()
 
 
+@contextlib.contextmanager
+def _as_hydras_own(config: DictConfig) -> Iterator[None]:
+    """Launchers read Hydra's global state, which may be that of an application that called us."""
+    hosts = HydraConfig.instance().cfg
+    try:
+        HydraConfig.instance().set_config(config)
+        yield
+    finally:
+        # A job that runs in this process replaces the instance, so it is looked up again.
+        HydraConfig.instance().cfg = hosts
+
+
 class Launch:
+    """One batch of blocks on a launcher. A shard whose job is lost is launched again."""
+
     def __init__(self, outline: Outline, out: Path) -> None:
         self._folder = out.absolute() / f".shards-{uuid.uuid4().hex[:8]}"
-        self._failure = ""
-        setup_globals()
+        self._failure, self._jobs = "", 0
+        if not OmegaConf.has_resolver("now"):
+            setup_globals()
         composer = composer_for(outline.request.config_dir)
-        config = composer.with_hydra([*outline.launching, *_QUIET_JOBS])
+        self._config = config = composer.with_hydra([*outline.launching, *_QUIET_JOBS])
         try:
             config.hydra.sweep.dir = str(out.absolute() / "jobs").replace("${", r"\${")
-            HydraConfig.instance().set_config(config)
-            self._launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=HydraContext(
-                    config_loader=composer.loader, callbacks=Callbacks(config)
-                ),
-                task_function=functools.partial(_job, self._folder),
-                config=config,
-            )
+            with _as_hydras_own(config):
+                self._launcher = Plugins.instance().instantiate_launcher(
+                    hydra_context=HydraContext(composer.loader, Callbacks(config)),
+                    task_function=functools.partial(_job, self._folder),
+                    config=config,
+                )
         except HydraException as error:
             raise InputError(f"The launcher cannot be set up: {error.__cause__ or error}") from None
-        self._jobs = 0
 
     def _launch(self, shards: list[int]) -> None:
         first, self._jobs = self._jobs, self._jobs + len(shards)
@@ -161,6 +175,7 @@ class Launch:
             yield from self._round([shard])
 
     def run(self, blocks: Sequence[Block], count: int) -> Iterator[Progress]:
+        """Run the blocks in `count` shards at most, and give their results as they come."""
         if not blocks:
             return
         prepare(blocks)
@@ -170,10 +185,11 @@ class Launch:
         self._folder.mkdir(parents=True)
         try:
             (self._folder / "shards.pickle").write_bytes(cloudpickle.dumps(shards))
-            for results in self._attempts(list(range(len(shards)))):
-                new = {trial: row for trial, row in results.items() if trial in missing}
-                missing -= set(new)
-                yield Progress(len(new) / total, new)
+            with _as_hydras_own(self._config):
+                for results in self._attempts(list(range(len(shards)))):
+                    new = {trial: row for trial, row in results.items() if trial in missing}
+                    missing -= set(new)
+                    yield Progress(len(new) / total, new)
             yield Progress(
                 0.0, dict.fromkeys(missing, crashed(f"Its job was lost. {self._failure}"))
             )

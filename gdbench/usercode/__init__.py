@@ -1,6 +1,5 @@
 """Users' own code: loads it, keeps it from disturbing the process, and tells when it changed."""
 
-import inspect
 import traceback
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ __all__ = [
     "import_torch",
     "is_users_file",
     "load",
-    "source_of",
 ]
 
 # What users' code may raise without ending the program. It may call `sys.exit()`.
@@ -48,14 +46,6 @@ def explain(error: BaseException) -> str:
     if not frames:
         return message
     return f"{message} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
-
-
-def source_of(thing: Any) -> str:
-    """The text that defines a function, a class or an instance's class; empty if there is none."""
-    try:
-        return inspect.getsource(thing if hasattr(thing, "__qualname__") else type(thing))
-    except (OSError, TypeError):
-        return ""
 
 
 def import_torch() -> Any:

@@ -1,7 +1,6 @@
 """Hashes objects by all that they reach: values, the user's code, and the files that it names."""
 
 import copyreg
-import functools
 import logging
 import os
 import sys
@@ -234,7 +233,8 @@ def _is_installed(named: Any) -> bool:
     module = sys.modules.get(named.__module__)
     if module is None or libraries.is_users_namespace(vars(module)):
         return False
-    path = named.__qualname__.split(".")
-    found = functools.reduce(lambda owner, name: getattr(owner, name, None), path, module)
+    found: object = module
+    for name in named.__qualname__.split("."):
+        found = getattr(found, name, None)
     is_compiled = isinstance(named, type) and type(named).__name__.startswith("pybind11")
     return found is named or is_compiled

@@ -153,7 +153,7 @@ def _replaceable(names: list[str]) -> list[str]:
     own = {
         name
         for name in tops
-        if type(module := sys.modules[name]) is types.ModuleType
+        if type(module := sys.modules.get(name)) is types.ModuleType
         and (module.__spec__ or "__file__" in vars(module))
         and libraries.is_users_namespace(vars(module))
     }
@@ -161,6 +161,6 @@ def _replaceable(names: list[str]) -> list[str]:
         _top(name)
         for name in names
         if _top(name) in own
-        and isinstance(getattr(sys.modules[name], "__loader__", None), ExtensionFileLoader)
+        and isinstance(getattr(sys.modules.get(name), "__loader__", None), ExtensionFileLoader)
     }
     return [name for name in names if _top(name) in own - compiled]

@@ -1,17 +1,17 @@
 """The parts that decide an object which pickling would describe badly, or not at all."""
 
-import _thread
 import functools
 import io
 import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 _CHUNK_BYTES = 2**24
-_LOCKS = (_thread.LockType, type(_thread.RLock()))  # type: ignore[attr-defined]
+_LOCKS: tuple[type, ...] = (type(threading.Lock()), type(threading.RLock()))
 
 
 def _loaded(module: str, *names: str) -> tuple[Any, ...]:
