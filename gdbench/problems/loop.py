@@ -6,13 +6,12 @@ import functools
 import inspect
 import itertools
 import math
-import os
 import sys
 import uuid
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +81,11 @@ class Loop:
         return LoopProblem(self, source)
 
 
+class _Probe(NamedTuple):
+    losses: list[float]
+    has_drawn: bool
+
+
 class LoopProblem(Custom):
     """A `Loop` that has been checked and measured. Its weights cannot be seen."""
 
@@ -94,11 +98,11 @@ class LoopProblem(Custom):
         self.name = given.name or str(getattr(given.train, "__name__", "loop"))
         code = usercode.fingerprint(given.train)
         had_torch = "torch" in sys.modules
-        first = self._probe(seed=0)
+        first = self._probe()
         if not had_torch and "torch" in sys.modules:  # Only now can torch be seeded.
-            first = self._probe(seed=0)
-        repeats = _agree(first, self._probe(seed=0))
-        self.is_random = not repeats or _reads_seed(given.train) or first != self._probe(seed=1)
+            first = self._probe()
+        repeats = _agree(first.losses, self._probe().losses)
+        self.is_random = not repeats or first.has_drawn or _reads_seed(given.train)
         if not repeats and self._trains_one_model():
             raise InputError(
                 f"Each call of {self.name} goes on from where the last one ended, so its trials "
@@ -106,24 +110,26 @@ class LoopProblem(Custom):
             )
         self.digest = fingerprint([source, code if repeats else uuid.uuid4().hex])
 
-    def _probe(self, seed: int, lr: float = _PROBE_RATE) -> list[float]:
+    def _probe(self, lr: float = _PROBE_RATE) -> _Probe:
         # A function that returns a list runs its whole budget before it gives any loss.
         is_lazy = inspect.isgeneratorfunction(inspect.unwrap(self._given.train))
+        chance, losses = self.chance(0), self.unseeded_losses(lr, 0, 1000 if is_lazy else 10)
+        before = chance.position()
         found: list[float] = []
         try:
-            with contextlib.closing(self.losses(lr, seed, 1000 if is_lazy else 10)) as losses:
+            with contextlib.chdir(Path.cwd()), chance.active(), contextlib.closing(losses):
                 found.extend(itertools.islice(losses, _PROBE_LOSSES))
         except usercode.FAILURES as error:
             # A failure after the start may be this rate's alone, and is the trials' to report.
             if not found:
                 reason = usercode.explain(error)
                 raise InputError(f"{self.name} fails at its start. {reason}") from None
-        return found
+        return _Probe(found, chance.position() != before)
 
     def _trains_one_model(self) -> bool:
         """Whether the first loss stays put without updates, and moves once there have been some."""
         rates = 1e-30, 1e-30, _PROBE_RATE, 1e-30
-        before, again, _, after = (self._probe(0, lr)[:1] for lr in rates)
+        before, again, _, after = (self._probe(lr).losses[:1] for lr in rates)
         return before == again and before != after
 
     @functools.cached_property
@@ -136,12 +142,8 @@ class LoopProblem(Custom):
         The run has the seed's random numbers and its own working folder until it is closed.
         Take them inside `surroundings`, and draw no random numbers in between.
         """
-        folder = Path.cwd()
-        try:
-            with self.chance(seed).active():
-                yield from self.unseeded_losses(lr, seed, iterations)
-        finally:
-            os.chdir(folder)
+        with contextlib.chdir(Path.cwd()), self.chance(seed).active():
+            yield from self.unseeded_losses(lr, seed, iterations)
 
     def chance(self, seed: int) -> Chance:
         """The random numbers of a trial with this seed."""
@@ -190,9 +192,10 @@ def _agree(one: list[float], other: list[float]) -> bool:
 
 
 def _reads_seed(train: Callable[..., Any]) -> bool:
-    """Whether the seed may have an effect that the first steps do not show."""
+    """Whether the function may use its `seed`."""
     if not inspect.isfunction(train) or "seed" not in train.__code__.co_varnames:
-        return "seed" in inspect.signature(train).parameters
+        parameters = inspect.signature(train).parameters.values()
+        return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
     # One instruction may load two variables.
     read = (step.argval for step in dis.get_instructions(train) if step.opname != "LOAD_CONST")
     return any(name == "seed" or (isinstance(name, tuple) and "seed" in name) for name in read)
