@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gdbench.errors import GdbenchError, InputError, StoreError
     from gdbench.optimizers.rule import rule
     from gdbench.problems.function import Function
+    from gdbench.problems.loop import Loop
     from gdbench.problems.pytorch.model import TorchModel
     from gdbench.verdict.curve import judge
 
@@ -15,6 +16,7 @@ __all__ = [
     "Function",
     "GdbenchError",
     "InputError",
+    "Loop",
     "StoreError",
     "TorchModel",
     "advise",
@@ -29,6 +31,7 @@ _HOMES = {
     "judge": "verdict.curve",
     "rule": "optimizers.rule",
     "Function": "problems.function",
+    "Loop": "problems.loop",
     "TorchModel": "problems.pytorch.model",
 }
 

@@ -1,7 +1,9 @@
 """A trial: validated settings, bound to their problem and optimizer."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -65,6 +67,12 @@ class Setup:
         """This setup at one rate and budget."""
         text = f"{self._identity} {float(lr).hex()} {iterations}"
         return Trial(self, lr, iterations, xxhash.xxh3_128_hexdigest(text.encode())[:20])
+
+    @contextlib.contextmanager
+    def surroundings(self) -> Iterator[None]:
+        """Entered whenever the optimizer's or the problem's code runs."""
+        with self.optimizer.surroundings(), self.problem.surroundings():
+            yield
 
     @property
     def needs_budget(self) -> bool:

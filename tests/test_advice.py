@@ -300,9 +300,15 @@ def test_advice_on_a_function():
 
 
 def test_a_cure_that_changes_the_loss_does_not_open_the_answer():
-    advice = gdbench.advise(dataset=CASES / "separable.csv", optimizer="gd", scale="standard")
+    settings = {
+        "dataset": "breast_cancer",
+        "optimizer": "gd",
+        "scale": "standard",
+        "iterations": 200,
+    }
+    advice = gdbench.advise(**settings)
     (cure,) = (finding["cure"] for finding in advice.findings if finding["kind"] == "separable")
-    assert one(dataset=CASES / "separable.csv", scale="standard", **cure)["outcome"] == "converged"
+    assert one(**settings | cure)["outcome"] == "converged" not in set(advice.table.outcome)
     (call,) = (line for line in advice.text.splitlines() if "gdbench.sweep(" in line)
     assert "l2" in cure and "l2" not in call
 

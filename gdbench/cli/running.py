@@ -26,8 +26,11 @@ def show_answer(digest: "Digest") -> None:
 
 def show_files(_: "Digest", out: Path) -> None:
     """Print where a sweep's files are."""
-    print(words.printable(f"\nReport: {out / 'report.html'}"))
-    print(words.printable(f"Tables: {out / 'results.csv'}, summary.csv"))
+    print()
+    if (out / "report.html").exists():
+        print(words.printable(f"Report: {out / 'report.html'}"))
+    if (out / "results.csv").exists():
+        print(words.printable(f"Tables: {out / 'results.csv'}, summary.csv"))
 
 
 def show_report(digest: "Digest", out: Path) -> None:

@@ -16,6 +16,7 @@ from gdbench.results.columns import Cell
 if TYPE_CHECKING:
     from gdbench.problems.builtin.supervised import Supervised
     from gdbench.problems.function import FunctionProblem
+    from gdbench.problems.loop import LoopProblem
     from gdbench.problems.pytorch.problem import TorchProblem
 
 # How the weights start: `given`, `zeros`, `random`, or the numbers themselves.
@@ -74,6 +75,11 @@ class Problem(abc.ABC):
     @property
     def function_form(self) -> "FunctionProblem | None":
         """The problem as a NumPy function of the weights."""
+        return None
+
+    @property
+    def loop_form(self) -> "LoopProblem | None":
+        """The problem as the user's own training loop."""
         return None
 
     @property

@@ -147,7 +147,7 @@ class Digest:
             "held-out loss": number(row["validation_loss"]),
             "accuracy": f"{accuracy:.1%}" if math.isfinite(accuracy) else "",
             "good rates": words.span(row["good_lr_min"], row["good_lr_max"], digits),
-            "stable rates": row["stable_rates"] or "none",
+            "stable rates": row["stable_rates"] or ("none" if len(group.rates.lr) else "not known"),
             "first unstable": number(row["smallest_unstable_lr"], digits),
             "predicted": predicted,
             "edge": words.span(row["edge_lr"], np.fmax(row["edge_lr"], row["edge_lr_max"]), digits),
@@ -184,6 +184,7 @@ class Digest:
         groups = [self.summary.groups[index] for index in self.summary.group_of[places]]
         listed = [
             {
+                "run": cell(row.get("run_name")),
                 **{key: cell(row[key]) for key in keys},
                 "lr": number(row["lr"], group.rates.digits),
                 "× limit": number(row["lr"] / row["lr_limit"]),
@@ -247,10 +248,11 @@ class Digest:
         """What was run, where, and with which versions."""
         record = self.record
         versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
-        return [
+        entries = [
             *((problem["title"], problem["description"]) for problem in record["problems"][:50]),
             ("Wall time", self.timing),
             ("Machine", words.some(self.table["machine"].dropna().unique().tolist())),
             ("Versions", versions),
             ("Sweep", record["name"]),
         ]
+        return [(name, text) for name, text in entries if text]

@@ -26,7 +26,7 @@ _LEADING = ("dataset", "model", "optimizer", "lr", "iterations", "outcome", "sta
 _TEXT = ("outcome", "trial_id", "problem_id", "run_id", *TEXT_COLUMNS)
 _CSV_ROWS = 5000
 # A spreadsheet runs a cell that starts so as a formula.
-_FORMULA = r"[=+\-@\t\r]"
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
@@ -49,10 +49,15 @@ def _column(key: str, values: list[Any]) -> Any:
         return np.fromiter(values, object, len(values))
     kinds = set(map(type, values))
     if key in _TEXT or kinds - {type(None)} == {str}:
-        return pd.array(values, dtype="str")
+        return _text(values)
     if kinds in ({bool}, {int}):
         return np.array(values)
     return np.array(values, float if kinds <= {int, float, type(None)} else object)
+
+
+def _text(values: list[Any]) -> Any:
+    """Values as text. Before pandas 3, only a new Series keeps None from becoming "None"."""
+    return pd.Series(values, dtype="str").array
 
 
 def to_rows(table: pd.DataFrame) -> list[Row]:
@@ -75,7 +80,7 @@ def settings_of(table: pd.DataFrame) -> list[str]:
 def write_parquet(table: pd.DataFrame, path: Path) -> None:
     """Parquet has one type a column, so `batch_size` is text where it is both full and a number."""
     mixed = [key for key in settings_of(table) if table[key].dtype == object]
-    table.astype(dict.fromkeys(mixed, "str")).to_parquet(path, index=False)
+    table.assign(**{key: _text(table[key].tolist()) for key in mixed}).to_parquet(path, index=False)
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -99,10 +104,10 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
     flat = table.drop(columns=list(CURVE_COLUMNS), errors="ignore")
-    for key in flat.columns[flat.dtypes == "str"]:
-        formulas = flat[key].str.match(_FORMULA).fillna(False)
-        if formulas.any():
-            flat[key] = flat[key].mask(formulas, "'" + flat[key])
+    for key in [key for key in flat if flat[key].dtype.kind == "O" and key != "weights"]:
+        texts = [cell for cell in flat[key].unique() if isinstance(cell, str)]
+        if formulas := {text: f"'{text}" for text in texts if text.startswith(_FORMULA)}:
+            flat[key] = flat[key].replace(formulas)
     if "weights" in flat:
         flat["weights"] = [str(weights.tolist()) for weights in flat["weights"]]
     return flat

@@ -120,7 +120,9 @@ class Standing(NamedTuple):
         passes, losses = [], []
         for row in rows:
             updates, spent = row["iterations"], row["gradient_evaluations"]
-            each = row["epochs"] / (updates * cells(row).get("accumulate", 1))
+            # A training loop of the user's has no known passes, and counts in updates.
+            epochs = np.nan_to_num(row["epochs"], nan=updates)
+            each = epochs / (updates * (cells(row).get("accumulate") or 1))
             needed = np.nan_to_num(row["evaluations_to_tol"], nan=row["steps_to_tol"])
             passes.append(needed * each if row["outcome"] == "converged" else math.inf)
             losses.append(

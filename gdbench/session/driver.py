@@ -80,7 +80,7 @@ def weights_along(trial: Trial, steps: list[int]) -> Array:
 
 def _traces(block: Block, checkpoints: Array | None) -> Iterator[tuple[Runner, Trace]]:
     """Stretches of about a tenth of a second, until the budget is spent or every run is lost."""
-    surroundings, last = block.setup.problem.surroundings, block.budgets[-1]
+    surroundings, last = block.setup.surroundings, block.budgets[-1]
     with surroundings():
         runner = block.engine.start(block, checkpoints)
     stride = max(1, int(_FIRST_STRETCH_WORK / block.step_work)) if block.engine.is_compiled else 2
