@@ -239,6 +239,18 @@ def test_collinear_columns_are_not_blamed_on_scale():
     assert "scale" not in found and "scale=standard, momentum at" in found["collinear"]
 
 
+def test_powers_of_x_get_a_cure(cli):
+    x = np.linspace(1, 3, 60)
+    np.savetxt(
+        "powers.csv", np.column_stack([*(x**k for k in range(1, 7)), np.sin(4 * x)]), delimiter=","
+    )
+    ran = cli("advise", "--data", "powers.csv", "optimizer=gd")
+    (row,) = cli(*first_command(ran.out)).results.itertuples()
+    fitted = np.polynomial.Polynomial.fit(x, np.sin(4 * x), 6)(x)
+    assert row.scale == "orthogonal" and row.steps_to_tol < 10
+    assert row.final_loss == pytest.approx(np.mean((fitted - np.sin(4 * x)) ** 2))
+
+
 def test_scale_and_offset_name_their_column():
     x, y = random_problem(0)
     assert "column x2" in kinds(gdbench.advise(dataset=(x * [1, 1000, 1], y)))["scale"]

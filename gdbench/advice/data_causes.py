@@ -1,6 +1,5 @@
 """What in the data makes a problem hard. A remedy is offered only if a run bears it out."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,8 +9,7 @@ from gdbench import words
 from gdbench.advice.lab import Attempt, Lab
 from gdbench.kernels.layout import Array
 from gdbench.optimizers import catalog
-from gdbench.problems.builtin.curvature import spectrum
-from gdbench.problems.builtin.design import Design
+from gdbench.problems.builtin.curvature import steepest_direction
 from gdbench.problems.builtin.supervised import Supervised
 from gdbench.results.columns import Outcome
 from gdbench.results.finding import Cure, Finding
@@ -23,7 +21,7 @@ _MOST_FEATURES, _SAMPLE_ROWS = 1000, 5000
 _UNEVEN_SIZES, _OFFSET, _COLLINEAR = 5, 3, 50
 
 
-class Column(NamedTuple):
+class _Column(NamedTuple):
     name: str
     mean: float
     spread: float
@@ -43,26 +41,27 @@ def _cure(changes: Changes, attempt: Attempt) -> tuple[Cure]:
 def data_causes(lab: Lab, trial: Trial) -> Iterator[Finding]:
     """The findings in a built-in model's table, as this trial's settings feel them."""
     problem = trial.setup.problem.table_form
-    if not problem or not 0 < problem.design.features <= _MOST_FEATURES:
+    if not problem or not problem.design.features:
         return
     design = problem.design
-    means, spreads = Design.moments(design.x[:, : design.features])
-    columns = list(map(Column, design.names, means.tolist(), spreads.tolist()))
+    means, spreads = (values[: design.features] for values in design.matrix.moments())
+    columns = list(map(_Column, design.names, means.tolist(), spreads.tolist()))
     if not spreads.any():
         return
     yield from _far_row(lab, trial, problem)
     if trial.setup.given["scale"] == "none":
         yield from _scale_and_offset(lab, trial, problem, [c for c in columns if c.spread])
-    yield from _collinear(lab, trial, problem, means, spreads)
+    if design.features <= _MOST_FEATURES and problem.convex:
+        yield from _collinear(lab, trial, problem, means, spreads)
     yield from _target_offset(lab, trial, problem)
-    if problem.convex and problem.classes and problem.optimum.weights is None:
+    if problem.convex and problem.classes and problem.optimum.at_infinity:
         yield from _separable(lab, trial, problem)
 
 
 def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
     design, dataset = problem.design, problem.design.dataset
-    steepest = spectrum(problem)[1][:, -1]
-    shares = (design.x @ steepest) ** 2
+    steepest = steepest_direction(problem)
+    shares = design.matrix.times(steepest) ** 2
     far = int(shares.argmax())
     share = shares[far] / shares.sum()
     if share < max(0.5, 3 / problem.rows) or problem.rows < 4 or len(design.names) > problem.rows:
@@ -73,14 +72,13 @@ def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
         if dataset.lines is None or dataset.source == "memory"
         else f"line {dataset.lines[index]}"
     )
-    column = design.names[int(abs(design.x[far] * steepest)[: design.features].argmax())]
+    values = design.matrix.rows(slice(far, far + 1))[0]
+    column = design.names[int(abs(values * steepest)[: design.features].argmax())]
     text = (
         f"One far row: {place} supplies {share:.0%} of the curvature, through its value of "
         f"{column}."
     )
-    others = dataclasses.replace(
-        dataset, x=np.delete(dataset.x, index, 0), y=np.delete(dataset.y, index), lines=None
-    )
+    others = dataset.without_row(index)
     cures: tuple[Cure, ...] = ()
     if len(np.unique(others.y)) > 1:
         without = lab.tune(lab.vary(trial, {"dataset.name": "file", "dataset.path": others}))
@@ -92,9 +90,9 @@ def _far_row(lab: Lab, trial: Trial, problem: Supervised) -> Iterator[Finding]:
 
 
 def _scale_and_offset(
-    lab: Lab, trial: Trial, problem: Supervised, columns: list[Column]
+    lab: Lab, trial: Trial, problem: Supervised, columns: list[_Column]
 ) -> Iterator[Finding]:
-    ones = [Column("the intercept's", 1, 0)] if problem.design.intercept else []
+    ones = [_Column("the intercept's", 1, 0)] if problem.design.intercept else []
     smallest, *_, largest = sorted([*columns, *ones] * 2, key=lambda column: column.size)
     shifted = max(columns, key=lambda column: abs(column.mean) / column.spread)
     causes = {}
@@ -127,13 +125,13 @@ def _collinear(
     lab: Lab, trial: Trial, problem: Supervised, means: Array, spreads: Array
 ) -> Iterator[Finding]:
     design, varying = problem.design, np.flatnonzero(spreads)
-    sample = design.x[:: max(1, problem.rows // _SAMPLE_ROWS), varying]
+    sample = design.matrix.rows(slice(None, None, max(1, problem.rows // _SAMPLE_ROWS)))[:, varying]
     standard = (sample - means[varying]) / spreads[varying]
     values, vectors = np.linalg.eigh(standard.T @ standard / len(sample))
     # An exact duplicate adds a flat direction, which costs nothing.
     weakest = int(np.argmax(values > 1e-11 * values[-1]))
     condition = values[-1] / values[weakest]
-    if not condition > _COLLINEAR or not problem.convex:
+    if not condition > _COLLINEAR:
         return
     loadings = abs(vectors[:, weakest])
     order = np.argsort(-loadings)[: max(2, np.count_nonzero(loadings > loadings.max() / 3))]
@@ -147,7 +145,8 @@ def _collinear(
     scaled: Changes = {"scale": "standard"} if design.intercept else {}
     plain = lab.tune(lab.vary(trial, {"optimizer": "gd", **scaled}))
     remedies: list[Changes] = [{"optimizer": "momentum", **scaled}]
-    if design.intercept and not problem.l2:  # A penalty would act on other weights.
+    # Under a penalty, other columns would make another problem.
+    if design.intercept and not problem.l2 and not design.dataset.is_sparse:
         remedies.insert(0, {"optimizer": "gd", "scale": "orthogonal"})
     tried = ((changes, lab.tune(lab.vary(trial, dict(changes)))) for changes in remedies)
     cures = tuple(Cure(changes, a.row) for changes, a in tried if a and a.beats(plain))

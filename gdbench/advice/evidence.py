@@ -7,7 +7,6 @@ import numpy as np
 
 from gdbench import words
 from gdbench.advice.options import Option
-from gdbench.problems.builtin.supervised import LOSS_NAMES
 from gdbench.report import phrases
 from gdbench.results.columns import Row
 from gdbench.search.rates import columns_of, learned
@@ -27,12 +26,7 @@ def _quality(option: Option) -> str:
         # At weights of 0 every class ties, and no row has a prediction.
         since = "" if setup.init == "zeros" else f"from {start:.0%} "
         return f", and the accuracy {since}to {np.mean(ends):.1%}"
-    if (
-        table
-        and LOSS_NAMES[table.model.loss] == "squared error"
-        and not table.l2
-        and table.constant_loss > 0
-    ):
+    if table and table.has_squared_error and not table.l2 and table.constant_loss > 0:
         losses = [np.median([row[key] for row in rows]) for key in ("start_loss", "final_loss")]
         first, last = (number(round(1 - loss / table.constant_loss, 4)) for loss in losses)
         return f", and R² from {first} to {last}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from gdbench.optimizers.catalog import TorchClass
 from gdbench.optimizers.rule import Rule
 from gdbench.optimizers.schedule import Schedule
-from gdbench.problems.builtin.supervised import LOSS_NAMES
 from gdbench.trials import Setup, Trial
 
 _REDUCTIONS = {
@@ -40,12 +40,13 @@ def _optimizers(trial: Trial) -> dict[str, str]:
         name, own = optimizer.torch(**own)
         name = f"torch.optim.{name}"
     else:
+        assert isinstance(optimizer, TorchClass)
         own = {key: value for key, value in own.items() if value != optimizer.defaults[key]}
         is_torchs = optimizer.cls.__module__.startswith("torch.optim")
         name = f"torch.optim.{optimizer.name}" if is_torchs else optimizer.name
     arguments = ", ".join(f"{key}={value!r}" for key, value in {"lr": trial.lr, **own}.items())
     if name != "torch.optim.Muon":
-        return {"optimizer": f"{name}(model.parameters(), {arguments})"}
+        return {"optimizer": f"{name}({_parameters(trial)}, {arguments})"}
     chosen = "[p for p in model.parameters() if p.ndim {} 2]".format
     return {
         "optimizer": f"{name}({chosen('==')}, {arguments})",
@@ -53,15 +54,24 @@ def _optimizers(trial: Trial) -> dict[str, str]:
     }
 
 
+def _parameters(trial: Trial) -> str:
+    module = None if trial.setup.problem.table_form else trial.setup.problem.torch_form
+    if not module or not module.recipe.given.groups:
+        return "model.parameters()"
+    return f"[g | {{'lr': {trial.lr!r} * g.get('lr_scale', 1)}} for g in groups(model)]"
+
+
 def _remark(setup: Setup) -> str:
     table = setup.problem.table_form
-    parts = [f"for {_REDUCTIONS[table.reduction]} {LOSS_NAMES[table.model.loss]}"] if table else []
+    parts = [f"for {_REDUCTIONS[table.reduction]} {table.loss_name}"] if table else []
     if setup.batch:
         parts.append(f"on batches of {setup.batch}")
     if setup.accumulate > 1:
         parts.append(f"{setup.accumulate} batches an update")
     if setup.autocast != "none":
         parts.append(f"under {setup.autocast} autocast")
+    if isinstance(setup.optimizer, TorchClass) and hasattr(setup.optimizer.cls, "eval"):
+        parts.append("call its train() before training and its eval() after")
     return f"  # {', '.join(parts)}" if parts else ""
 
 
