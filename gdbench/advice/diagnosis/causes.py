@@ -1,15 +1,206 @@
 """Puts the checks in order, and decides whether the rate is to blame."""
 
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gdbench import usercode
 from gdbench.advice.case import Case, Diagnosis
+from gdbench.advice.diagnosis import breakdown, stall
+from gdbench.advice.diagnosis.cures import POOR, Cures, best_first, learns, progress
+from gdbench.advice.diagnosis.failure import Failure, find_failure
 from gdbench.advice.diagnosis.gradient import gradient_fault, wrong_gradient
-from gdbench.advice.lab import Lab
+from gdbench.advice.diagnosis.probes import mistakes
+from gdbench.advice.diagnosis.start import bad_start
+from gdbench.advice.lab import Lab, Result
+from gdbench.problems.gradient_check import GradientFault
+from gdbench.results.columns import Outcome, Row
+from gdbench.results.finding import Cure, Finding
+from gdbench.results.record import Chart
+from gdbench.session.live import OutOfTimeError
+from gdbench.words import number
+
+log = logging.getLogger("gdbench")
+_NOT_THE_RATE = "The rate is not the cause"
+_SETTINGS = ("rate", "unlucky_start")
 
 
 def diagnose(lab: Lab, case: Case) -> Diagnosis:
     """The causes of one problem's trouble, the likeliest first."""
-    fault = gradient_fault([*case.own, *case.every])
-    if fault is None:
+    try:
+        return _diagnose(lab, case)
+    except OutOfTimeError:
+        raise
+    except usercode.FAILURES as error:
+        # The sweep's results stand without a diagnosis, and code may refuse to run again.
+        log.warning("The runs could not be examined. %s", usercode.explain(error))
         return Diagnosis()
-    uphill = fault.point == 0 and fault.given @ fault.measured < 0
-    reason = "The rate is not the cause: the gradient points uphill." if uphill else ""
-    return Diagnosis([wrong_gradient(fault)], reason)
+
+
+def _diagnose(lab: Lab, case: Case) -> Diagnosis:
+    focus = _focus(case)
+    if fault := gradient_fault([focus, *case.every]):
+        return Diagnosis([wrong_gradient(fault)], _no_rate_with(fault, focus[1]))
+    in_any_step = mistakes(focus[0])
+    if not case.thorough:
+        return Diagnosis(in_any_step)
+    found = _Examination(lab, case, focus).diagnosis()
+    # A NaN from the data or from one operation has no other cause; the rest may follow from these.
+    first = [f for f in found.findings if f.kind in ("bad_data", "unsafe_arithmetic")]
+    later = [
+        f for f in found.findings if f not in first and not (in_any_step and f.kind in _SETTINGS)
+    ]
+    reason = found.not_the_rate
+    if in_any_step and not reason and not any(learns(row) for _, row in case.every):
+        reason = f"{_NOT_THE_RATE}: no rate learns."
+    elif (
+        not reason and not learns(focus[1]) and any(f.kind == "stale_gradient" for f in in_any_step)
+    ):
+        reason = "No rate is recommended until the gradients are cleared."
+    return Diagnosis([*first, *in_any_step, *later], reason, found.charts)
+
+
+def _no_rate_with(fault: GradientFault, row: Row) -> str:
+    """A positive factor only rescales the rate, and a run that learns anyway keeps its advice."""
+    if fault.point == 0 and fault.given @ fault.measured < 0:
+        return f"{_NOT_THE_RATE}: the gradient points uphill."
+    if fault.factor or learns(row):
+        return ""
+    return "No rate is recommended until the gradient is right."
+
+
+def _has_broken_down(row: Row) -> bool:
+    return row["outcome"] in (Outcome.NON_FINITE, Outcome.ERROR)
+
+
+def _focus(case: Case) -> Result:
+    """The run to explain: the user's worst; without one, the first to fail, or else the best."""
+    if case.own:
+        return min(case.own, key=lambda result: (result[1]["stable"], progress(result[1])))
+    if any(learns(row) for _, row in case.every):
+        best = max(case.every, key=lambda result: progress(result[1]))
+        above = [r for r in case.every if r[0].setup is best[0].setup and r[0].lr > best[0].lr]
+        failing = min((r for r in above if not r[1]["stable"]), key=_rate, default=best)
+        return failing if _has_broken_down(failing[1]) else best
+    own = sorted((r for r in case.every if r[0].setup is case.every[0][0].setup), key=_rate)
+    stable = [result for result in own if result[1]["stable"]]
+    return (stable or own)[len(stable or own) // 2]
+
+
+def _rate(result: Result) -> float:
+    return result[0].lr
+
+
+class _Examination:
+    """The checks of one run that take further runs."""
+
+    def __init__(self, lab: Lab, case: Case, focus: Result) -> None:
+        self._lab, self._case, self._focus = lab, case, focus
+        self._trial, self._row = focus
+        self._cures = Cures(lab, focus, case.every)
+        self._charts: list[Chart] = []
+        same_seed = (row for trial, row in case.every if trial.setup.seed == self._trial.setup.seed)
+        self._some_rate_learns = any(map(learns, same_seed))
+
+    def diagnosis(self) -> Diagnosis:
+        """Stops at a cause that leaves nothing to explain."""
+        failure = self._failure()
+        # Where the user named no rate, a high one's failure matters only if the code is at fault.
+        is_asked = bool(self._case.own) or not self._some_rate_learns
+        cause = None
+        if is_asked and progress(self._row) < POOR:
+            cause = breakdown.precision(self._trial, failure, self._cures)
+        if failure and not cause:
+            cause = breakdown.cause_of(self._lab, self._focus, failure, self._cures)
+        if failure and (cause or is_asked) and len(failure.losses) > 2:
+            self._charts.append(failure.chart())
+        if cause:
+            return Diagnosis([cause], self._why_not_the_rate(cause, failure), self._charts)
+        if not is_asked or (self._row["outcome"] == Outcome.ERROR and not self._some_rate_learns):
+            return Diagnosis()
+        findings = self._mechanisms()
+        last = [*self._too_high(bool(findings)), *self._unlucky(findings)]
+        # A seed that blows up is near the edge, and one that settles badly began badly.
+        last = last[::-1] if self._row["outcome"] == Outcome.COLLAPSED else last
+        return Diagnosis([*findings, *last], "", self._charts)
+
+    def _failure(self) -> Failure | None:
+        trial, setup = self._trial, self._trial.setup
+        if _has_broken_down(self._row) and setup.problem.is_users_code:
+            return find_failure(trial, int(np.fmin(self._row["non_finite_step"], trial.iterations)))
+        # One batch's loss can be NaN while the weights, and so the verdict, stay finite.
+        if setup.problem.torch_form and setup.batch and self._row["stable"]:
+            return find_failure(
+                trial, min(trial.iterations, math.ceil(2 * setup.updates_per_epoch))
+            )
+        return None
+
+    def _mechanisms(self) -> list[Finding]:
+        row, is_poor = self._row, progress(self._row) < POOR
+        start = bad_start(self._lab, self._focus, self._cures) if self._is_far_out() else None
+        found = stall.explosion(self._focus, self._cures) if is_poor else None
+        is_settled = row["stable"] or row["outcome"] == Outcome.COLLAPSED
+        if not found and is_settled and (is_poor or math.isnan(row["constant_loss"])):
+            found = stall.blocked_gradient(self._focus, self._cures)
+        if found:
+            self._charts += found.charts
+        findings = [finding for finding in (found and found.finding, start) if finding]
+        # Units that die after an absurd start die of it.
+        return findings[::-1] if found and found.finding.kind != "exploding_gradient" else findings
+
+    def _is_far_out(self) -> bool:
+        """A function can fall a long way from an absurd start, and still be nowhere."""
+        return progress(self._row) < POOR or bool(self._trial.setup.problem.function_form)
+
+    def _too_high(self, has_mechanism: bool) -> list[Finding]:
+        lower = self._cures.lower_rate()
+        if self._row["stable"] or not lower:
+            return []
+        others = [] if has_mechanism else [*self._cures.clipping(), *self._cures.warm_up()]
+        evidence = f"lr={number(self._trial.lr)} is too high: it fails, and a lower rate learns."
+        return [Finding("rate", evidence, cures=best_first([*lower, *others]))]
+
+    def _unlucky(self, mechanisms: Sequence[Finding]) -> list[Finding]:
+        trial, row = self._focus
+        unseeded = self._lab.seeded(trial.setup, 0)
+        seeds = [
+            (other.setup.seed, its_row)
+            for other, its_row in self._case.own
+            if other.lr == trial.lr and self._lab.seeded(other.setup, 0) is unseeded
+        ]
+        cures = [Cure({"seed": seed}, its_row) for seed, its_row in seeds]
+        cures += [c for finding in mechanisms for c in finding.cures if "seed" in c.settings]
+        is_stuck = row["outcome"] in (Outcome.PLATEAU, Outcome.COLLAPSED) and progress(row) < POOR
+        if len(seeds) == 1 and is_stuck and not mechanisms:
+            cures += self._cures.other_seeds()
+        left = 1 - progress(row)
+        lucky = [cure for cure in cures if left > 0.2 and 1 - progress(cure.row) < left / 5]
+        if not lucky:
+            return []
+        evidence = (
+            f"The seed decides: at this rate seed {trial.setup.seed} does not learn what seed "
+            f"{lucky[0].settings['seed']} does."
+        )
+        return [Finding("unlucky_start", evidence, cures=(lucky[0],))]
+
+    def _why_not_the_rate(self, cause: Finding, failure: Failure | None) -> str:
+        rows = [row for _, row in self._case.every]
+        if failure is None or self._row["stable"]:
+            return ""
+        if any("lr" in cure.settings and cure.works for cure in cause.cures):
+            return ""
+        if all(map(_has_broken_down, rows)):
+            steps = {row["non_finite_step"] for row in rows}
+            if len(steps) > 1 or math.isnan(step := steps.pop()):
+                return f"{_NOT_THE_RATE}: every rate fails."
+            when = f"at step {step:,.0f}" if step else "before the first update"
+            return f"{_NOT_THE_RATE}: every rate fails {when}."
+        if cause.kind == "unsafe_arithmetic" and failure.was_well:
+            return (
+                f"{_NOT_THE_RATE}: at lr={number(self._trial.lr)} the loss falls from "
+                f"{number(failure.losses[0])} to {number(failure.last_loss)}, until the very step "
+                f"at which it fails ({failure.step:,})."
+            )
+        return "" if self._some_rate_learns else f"{_NOT_THE_RATE}: no rate learns."

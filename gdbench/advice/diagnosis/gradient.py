@@ -17,10 +17,10 @@ def gradient_fault(results: Sequence[Result]) -> GradientFault | None:
     """Checks the first result's start, and then where runs went: some terms are 0 at the start."""
     setup = results[0][0].setup
     problem = setup.problem.function_form
-    if problem is None:
+    if problem is None or problem.is_random:
         return None
     start = problem.start(setup.init, setup.seed)
-    with problem.surroundings():
+    with problem.surroundings(), problem.chance(setup.seed).active():
         return check_gradient(problem.at, [start, *_along_the_run(start, results)])
 
 

@@ -1,61 +1,130 @@
-"""Charts of lr × sharpness over a run, against the edge of stability."""
+"""Charts lr × sharpness over a run, against the edge of stability.
 
+Sharpness is the Hessian's largest eigenvalue. Full-batch training of a network drifts until the
+product reaches the edge, and goes on learning there (Cohen et al., 2021). For Adam the same holds
+of the Hessian scaled by its steps (Cohen et al., 2022).
+"""
+
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gdbench import machine, usercode
+from gdbench.advice.diagnosis.replay import replay
 from gdbench.advice.lab import Lab
 from gdbench.kernels.layout import Array
+from gdbench.optimizers.rule import Rule
 from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.results.record import Chart, Line
 from gdbench.session.driver import weights_along
-from gdbench.trials import Trial
+from gdbench.trials import Setup, Trial
 from gdbench.words import number
+
+log = logging.getLogger("gdbench")
+Product = Callable[[Array], Array]
+# A point costs about as much as 20 steps, so a chart takes no longer than the runs that it shows.
+_STEPS_PER_POINT, _FEWEST_POINTS, _MOST_POINTS, _LANCZOS_STEPS = 30, 3, 12, 8
 
 
 def sharpness_charts(
     lab: Lab, recommended: Trial | None, first_failing: Trial | None
 ) -> list[Chart]:
-    """One chart for both trials, where their optimizer has a known edge."""
-    trials = [t for t in (recommended, first_failing) if t and t.setup.problem.function_form]
-    trials = [t for t in trials if t.setup.optimizer.name == "gd"]
-    if not trials:
+    """One chart for both trials; none without a known edge and a Hessian."""
+    trials = [trial for trial in (recommended, first_failing) if trial]
+    if not trials or math.isnan(edge := _edge(trials[0].setup)):
         return []
-    series = [_line(trial) for trial in trials]
-    series.append(Line(name="edge", x=[0.0, trials[0].iterations], y=[2.0, 2.0], dashed=True))
-    title = "lr × sharpness over the run"
-    return [
-        Chart(
-            title=title,
-            kind="lines",
-            x_title="step",
-            y_title="lr × sharpness",
-            log_y=True,
-            series=series,
-            marks={},
-        )
-    ]
-
-
-def _line(trial: Trial) -> Line:
-    problem = trial.setup.problem.function_form
-    assert problem
-    steps = np.unique(np.geomspace(1, trial.iterations, 6).round()).astype(int).tolist()
-    with problem.surroundings(), np.errstate(all="ignore"):
-        values = [
-            trial.lr * _sharpness(lambda w: problem.at(w)[1], weights)
-            for weights in weights_along(trial, steps)
-        ]
-    y = [value if math.isfinite(value) else None for value in values]
-    return Line(name=f"lr={number(trial.lr)}", x=steps, y=y)
-
-
-def _sharpness(gradient: Callable[[Array], Array], at: Array) -> float:
-    if not np.isfinite(at).all():
-        return math.nan
-    step = 1e-5 * (np.linalg.norm(at) or 1)
-    start = np.random.default_rng(0).standard_normal(at.size)
-    return largest_eigenvalue(
-        lambda v: (gradient(at + step * v) - gradient(at - step * v)) / (2 * step), start, 1e-2, 8
+    lines = [line for trial in trials if any((line := _line(lab, trial))["y"])]
+    if not lines:
+        return []
+    ends = [0.0, float(trials[0].iterations)]
+    scaled = " (scaled by Adam's steps)" if _is_adam(trials[0].setup) else ""
+    chart = Chart(
+        title=f"lr × sharpness{scaled} over the run",
+        kind="lines",
+        x_title="step",
+        y_title="lr × sharpness",
+        log_y=True,
+        series=[*lines, Line(name="edge at full batch", x=ends, y=[edge, edge], dashed=True)],
+        marks={},
     )
+    return [chart]
+
+
+def _is_adam(setup: Setup) -> bool:
+    """Only on a PyTorch module can its steps be read."""
+    rule = setup.optimizer
+    is_built_in = isinstance(rule, Rule) and not rule.is_users
+    return is_built_in and rule.name in ("adam", "adamw") and bool(setup.problem.torch_form)
+
+
+def _edge(setup: Setup) -> float:
+    if _is_adam(setup):
+        beta1 = float(setup.hyperparameters["beta1"])
+        return (2 + 2 * beta1) / (1 - beta1)
+    limit = setup.optimizer.limit if isinstance(setup.optimizer, Rule) else None
+    # Where a sharpness is unknown at the start, it is too costly or does not exist.
+    return limit(**setup.hyperparameters) if limit and setup.problem.sharpness > 0 else math.nan
+
+
+def _line(lab: Lab, trial: Trial) -> Line:
+    row = lab.run(trial)
+    last = max(1, int(np.fmin(row["non_finite_step"] - 1, trial.iterations)))
+    count = min(max(trial.iterations // _STEPS_PER_POINT, _FEWEST_POINTS), _MOST_POINTS)
+    steps = np.unique(np.linspace(1, last, count).round().astype(int)).tolist()
+    vector = np.random.default_rng(0).standard_normal(trial.setup.problem.size)
+    values: list[float | None] = []
+    try:
+        with machine.serial_blas(), np.errstate(all="ignore"):
+            for step, product in zip(steps, _products(trial, steps), strict=True):
+                (factor,) = trial.setup.schedule.factors(step, step, trial.iterations)
+                value = (
+                    trial.lr * factor * largest_eigenvalue(product, vector, 1e-2, _LANCZOS_STEPS)
+                )
+                values.append(float(value) if 0 < value < math.inf else None)
+    except usercode.FAILURES as error:
+        log.debug("The sharpness is unknown from here on. %s", usercode.explain(error))
+    name = f"lr={number(trial.lr)}" + ("" if row["stable"] else ", which fails")
+    return Line(name=name, x=steps[: len(values)], y=values)
+
+
+def _products(trial: Trial, steps: list[int]) -> Iterator[Product]:
+    """What multiplies by the Hessian at each of these steps."""
+    problem = trial.setup.problem
+    if problem.torch_form:
+        yield from _of_a_module(trial, steps)
+        return
+    function, table = problem.function_form, problem.table_form
+
+    def gradient(weights: Array) -> Array:
+        if function is None:
+            assert table
+            return np.asarray(table.gradient(weights[None])[0])  # type: ignore[attr-defined]
+        with problem.surroundings(), function.chance(0).active():  # The same batch each time
+            return function.at(weights)[1]
+
+    for weights in weights_along(trial, steps):
+        yield _by_differences(gradient, weights)
+
+
+def _by_differences(gradient: Product, at: Array) -> Product:
+    length = 1e-5 * (np.linalg.norm(at) or 1)
+    return lambda v: (gradient(at + length * v) - gradient(at - length * v)) / (2 * length)
+
+
+def _of_a_module(trial: Trial, steps: list[int]) -> Iterator[Product]:
+    with replay(trial) as run:
+        assert run.learner
+        for step in steps:
+            run.advance_to(step)
+            product = run.learner.problem.hessian_product(run.learner.training)
+            if _is_adam(trial.setup):
+                from gdbench.advice.diagnosis.pytorch.adam import step_sizes
+
+                product = _scaled(product, np.sqrt(step_sizes(run.learner)))
+            yield product
+
+
+def _scaled(product: Product, scales: Array) -> Product:
+    return lambda v: scales * product(scales * v)

@@ -1,0 +1,121 @@
+"""Programs with a known fault get its cause, its line and a cure; their sound twins no blame."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gdbench
+from benchmarks.faults import functions
+from benchmarks.faults.program import BLAME, Program, programs_in
+
+CASES = sorted((Path(__file__).parent / "cases" / "faults").glob("*.py"))
+
+
+def case(name):
+    names = runpy.run_path(str(CASES[0].with_stem(name)))
+    return Program(names["make"], names["cause"], names["settings"], {})
+
+
+def marked(path):
+    return pytest.param(path.stem, marks=[pytest.mark.slow] if "torch" in path.read_text() else [])
+
+
+def kinds(advice):
+    return [finding["kind"] for finding in advice.findings]
+
+
+def answer(advice):
+    return advice._digest.record["answers"][0]
+
+
+def check(program):
+    score = program.score()
+    assert score.found == program.cause
+    assert score.right_line is not False
+    assert not score.twin_blamed
+
+
+@pytest.mark.parametrize("name", [marked(path) for path in CASES])
+def test_cases(name):
+    program = case(name)
+    budget = {"iterations": 200 if name == "broadcast" else 40}
+    check(program._replace(settings=program.settings | budget))
+
+
+@pytest.mark.parametrize("program", programs_in(functions), ids=lambda program: program.name)
+def test_numpy_programs(program):
+    check(program)
+
+
+@pytest.mark.slow
+def test_pytorch_programs():
+    from benchmarks.faults import networks, sequences
+
+    for program in programs_in(networks, sequences):
+        first = program._replace(settings=program.settings | {"iterations": 30}).advise(False)
+        assert kinds(first)[:1] == [program.cause], program.name
+        assert program.where in (None, first.findings[0]["where"]), program.name
+
+
+def test_a_rate_that_only_delays_the_nan_is_not_recommended():
+    advice = case("zero_times_log_zero").advise(False)
+    assert advice.recommended is None
+    assert "The rate is not the cause" in str(advice)
+    assert "edge" not in " ".join(answer(advice)["sentences"])
+    assert "np.log(1 - p): the argument is exactly 0 in row 7" in advice.findings[0]["text"]
+    (chart,) = answer(advice)["charts"]
+    assert chart["marks"] == {"fails": 18}
+
+
+def test_a_plain_sweep_checks_the_gradient(tmp_path):
+    problem = case("sign").make(False)
+    gdbench.sweep(problem=problem, optimizer="gd", lr=0.05, iterations=20, out=tmp_path / "out")
+    assert "The gradient has the wrong sign" in (tmp_path / "out" / "sweep.json").read_text()
+
+
+def test_a_far_start_is_cured_by_a_run():
+    (finding, *_) = case("huge_start").advise(False).findings
+    assert finding["cure"] == {"init": "zeros", "lr": 0.0001}
+
+
+@pytest.mark.slow
+def test_the_row_is_named_and_left_out():
+    text = case("root_at_zero").advise(False).findings[0]["text"]
+    assert "squares.sqrt(): the argument is exactly 0 in row 5" in text
+    assert "backward pass" in text
+    assert "Without row 5, adam at lr=0.01 takes the loss from" in text
+
+
+@pytest.mark.slow
+def test_sixteen_bits_are_cured_by_settings():
+    (finding,) = case("half_adam").advise(False).findings
+    assert finding["cure"] == {"dtype": "float32", "lr": 0.01}
+    assert "in the update of step 1" in finding["text"]
+    assert "optimizer.eps=0.0001, adam at lr=0.01 takes" in finding["text"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model.hidden": (4,) * 8, "model.activation": "sigmoid"}, "vanishing_gradient"),
+        ({"model.activation": "relu", "init": "zeros"}, "dead_units"),
+        ({"model.activation": "relu"}, None),
+    ],
+)
+def test_a_built_in_network(settings, cause):
+    advice = gdbench.advise(
+        dataset="xor", model="mlp", optimizer="gd", lr=0.5, iterations=300, **settings
+    )
+    assert next((kind for kind in kinds(advice) if kind in BLAME), None) == cause
+
+
+def test_the_sharpness_chart_of_a_quadratic_is_flat_at_its_curvature():
+    curvatures = np.array([1.0, 3.0, 10.0])
+    problem = gdbench.Function(lambda w: (curvatures @ w**2 / 2, curvatures * w), np.ones(3))
+    advice = gdbench.advise(problem=problem, optimizer="gd", iterations=100)
+    (chart,) = answer(advice)["charts"]
+    recommended, failing, edge = (line["y"] for line in chart["series"])
+    assert recommended == pytest.approx([10 * advice.recommended["lr"]] * 3, rel=1e-3)
+    assert max(recommended) < edge[0] == 2 < failing[0] * 1.001
