@@ -82,8 +82,11 @@ def test_noise_gives_a_range_over_seeds():
 
 
 def test_a_fit_that_has_not_converged_is_told_in_losses():
-    advice = gdbench.advise(dataset="diabetes", optimizer="gd", iterations=3)
-    assert "The least possible loss is 2,860" in said(advice) and "R² from -3.9" in said(advice)
+    x, y = random_problem(0)
+    advice = gdbench.advise(dataset=(x, y), optimizer="adam", iterations=2)
+    least = np.linalg.lstsq(np.column_stack([x, np.ones(len(x))]), y)[1][0] / len(y)
+    assert f"The least possible loss is {least:.3g}" in said(advice)
+    assert f"R² from {1 - np.mean(y**2) / y.var():.3g}" in said(advice)
     assert not re.search(r"\b(gap|tol|condition number|advise)\b", said(advice))
 
 

@@ -68,7 +68,9 @@ def ranges(option: Option, table: Sequence[Row]) -> Iterator[str]:
     theory = (
         f"; theory's {phrases.LIMIT_NAMES[kind]} is {number(limit, rates.digits)}" if kind else ""
     )
-    yield f"As given, {option.label} is stable {stable}{ending}{theory}."
+    yield f"{option.label} is stable {stable}{ending}{theory}."
+    if rates.is_complete.mean() < 0.5:
+        yield "Most rates were run on one seed only."
     if len(rates.intervals) > 1:
         yield "Some rates outside that range are stable too."
     assert group.recommended is not None

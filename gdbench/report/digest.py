@@ -131,7 +131,7 @@ class Digest:
         digits, (limit, kind) = group.rates.digits, group.rates.limit
         predicted = number(limit, digits) + _KINDS[kind] if kind else ""
         if math.isfinite(row["lr_guide"]):
-            predicted = f"{number(row['lr_guide'])} (guide)"
+            predicted = f"{number(row['lr_guide'])} for gd (guide)"
         steps, has_seeds = row["fastest_steps"], row["seeds"] > 1 and row["fastest_lr"] > 0
         pace = f"{steps:,.0f} steps to gap {number(row['fastest_level'])}"
         fastest = f"{number(row['fastest_lr'], digits)}: {pace}"
