@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 
-from gdbench.report import html
-from gdbench.session.saving import read_folder
+import gdbench
 
 pytestmark = pytest.mark.slow
 PHONE = {"viewport": {"width": 380, "height": 800}, "has_touch": True, "is_mobile": True}
@@ -326,10 +325,10 @@ def test_a_large_sweeps_page_stays_small(cli, page):
     assert {"map", "curves"} <= drawn(page, folder)
 
 
-def test_the_report_draws_inside_a_notebooks_page(page, sweep, tmp_path):
+def test_the_report_draws_inside_a_notebooks_page(page, tmp_path):
     """A notebook's own style, and its module loader, which plotly.js would register with."""
     loader = "<script>define = () => alert('loaded'); define.amd = {}</script>"
-    frame = html.embedded(read_folder(sweep))
+    frame = gdbench.advise(optimizer="gd", iterations=100)._repr_html_()
     (tmp_path / "notebook.html").write_text(f"{loader}{frame}<p>after</p>", "utf-8")
     page.goto((tmp_path / "notebook.html").as_uri())
     page.frame_locator("iframe").locator("#map .heatmaplayer image").wait_for()

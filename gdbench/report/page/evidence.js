@@ -21,7 +21,8 @@ function evidenceFigure(chart, theme) {
   const every = chart.series.flatMap(({ x }) => x);
   const middle = isNamed ? new Set(every).size / 2 : (least(every) + most(every)) / 2;
   const layout = {
-    height: isNamed ? 360 : 300,
+    // Long names stand upright under the axis.
+    height: 300 + (isNamed ? 6 * Math.min(60, most(every.map((name) => name.length))) : 0),
     xaxis: { type: isNamed ? "category" : "linear", tickformat: "", title: { text: wrapped(chart.x_title) } },
     yaxis: { type: chart.log_y ? "log" : "linear", title: { text: wrapped(chart.y_title) } },
     shapes: marks.map(([, x]) => ({
@@ -43,6 +44,10 @@ function evidenceFigure(chart, theme) {
       showarrow: false,
     })),
   };
+  // A bar of 0 has no place on a log axis, and would look like one that was not measured.
+  const zeros = isBars && chart.log_y ? traces.flatMap(({ x, y }) => x.filter((_, i) => y[i] === 0)) : [];
+  const placeOf = (x) => (isNamed ? [...new Set(every)].map(literal).indexOf(x) : x);
+  layout.annotations.push(...zeros.map((x) => ({ text: "0", x: placeOf(x), yref: "paper", y: 0, showarrow: false })));
   return { traces, layout, keys };
 }
 
@@ -52,7 +57,7 @@ document.querySelectorAll("details.answer").forEach((answer, index) => {
   const draw = () => {
     clearPanels(panels);
     for (const chart of answer.open ? data.evidence[index] : [])
-      plot(panels, chart.title, (theme) => evidenceFigure(chart, theme), { ownLegend: true });
+      plot(panels, chart.title, (theme) => evidenceFigure(chart, theme), { ownLegend: chart.series.length > 1 });
   };
   answer.addEventListener("toggle", draw);
   darkness.addEventListener("change", draw);
