@@ -46,11 +46,7 @@ class Function:
 
 
 class FunctionProblem(Custom):
-    """A `Function` that has been checked and measured.
-
-    Attributes:
-        start_was_integer: whether the user gave the start as whole numbers.
-    """
+    """A `Function` that has been checked and measured."""
 
     rows = 1
 
@@ -61,7 +57,7 @@ class FunctionProblem(Custom):
         try:
             self._start = np.array(given.start, float)
             self.size = self._start.size
-            self.start_was_integer = np.asarray(given.start).dtype.kind in "iu"
+            self._start_was_integer = np.asarray(given.start).dtype.kind in "iu"
             if not self.size:
                 raise ValueError("start has no weights")
             with self.chance(0).active():
@@ -147,7 +143,10 @@ class FunctionProblem(Custom):
 
     def describe(self) -> str:
         kind = "random NumPy function" if self.is_random else "NumPy function"
-        return f"a {kind} of {words.count(self.size, 'weight')}."
+        text = f"a {kind} of {words.count(self.size, 'weight')}."
+        if self._start_was_integer:
+            text += " Its integer start was made float; an integer array would lose each update."
+        return text
 
     def start(self, init: Init, seed: int) -> Array:
         if init == "random":
