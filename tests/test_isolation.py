@@ -1,13 +1,19 @@
 """No stale trial is reused, and users' code neither disturbs the process nor is disturbed."""
 
 import importlib
+import pickle
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import one
 
 import gdbench
+from gdbench.plan.outline import outline
+from gdbench.plan.planner import Planner
+from gdbench.plan.request import Request
+from gdbench.usercode import shipping
 
 PROBLEM = """
 import gdbench
@@ -196,3 +202,36 @@ def test_editing_a_torch_class_or_its_helper_makes_new_trials(name):
     rows = [(write("repeats.py", f"COUNT = {n}"), one(**settings))[1] for n in (1, 2, 1)]
     assert [row["weights"][0] for row in rows] == pytest.approx([0.2, 0.4, 0.2])
     assert rows[0]["trial_id"] == rows[2]["trial_id"] != rows[1]["trial_id"]
+
+
+@pytest.mark.parametrize("held", ["__import__('threading').Lock()", "(n for n in range(9))"])
+def test_a_worker_gets_each_problems_own_modules_as_they_stand(held):
+    for folder, scale in (("a", 2), ("b", 3)):
+        top = f"import config, helper; config.SCALE = {scale}"
+        problem(f"{folder}/p.py", top, "import config", scale="config.SCALE * helper.one()")
+        write(f"{folder}/config.py", "SCALE = 0")
+        write(f"{folder}/helper.py", f"HELD = {held}\ndef one(): return int(bool(HELD))")
+    request = Request.from_keywords({"problem": ["a/p.py", "b/p.py"], "lr": 1})
+    problems = [trial.setup.problem for trial in Planner(outline(request)).trials()]
+    copies = pickle.loads(shipping.dumps(problems))
+    assert [copy.losses_at(np.ones((1, 1)))[0] for copy in copies] == [2, 3]
+
+
+def test_what_cannot_reach_a_worker_is_refused():
+    stream = (n for n in range(9))
+    with pytest.raises(gdbench.InputError, match="cannot be sent"):
+        shipping.dumps(lambda: stream)
+
+
+@pytest.mark.parametrize(
+    ("inside", "is_reused"),
+    [
+        ("with open('log.txt', 'a') as file: file.write('x')", True),
+        ("with LOG.open('a') as file: file.write('x')", True),
+        ("np.save('last.npy', w)", True),
+        ("np.save('last.npy', w)\n    if w[0] < 0.9: np.load('last.npy')", False),
+    ],
+)
+def test_a_file_that_is_only_written_does_not_count(inside, is_reused):
+    problem(top="import numpy as np, pathlib; LOG = pathlib.Path('log.txt')", inside=inside)
+    assert (run()["trial_id"] == run()["trial_id"]) == is_reused

@@ -127,7 +127,7 @@ def _resolved(key: str, value: Any) -> Any:
 
 def _unknown_key(key: str, grids: list[Grid]) -> InputError:
     group, _, name = key.partition(".")
-    valid = sorted({*GROUPS, *(key for grid in grids for key in grid.kinds)})
+    valid = sorted({key for grid in grids for key in _valid_keys(grid)})
     if group == "dataset" and name in READING:
         return InputError(f"--{name} applies to a table. Give one with --data FILE.")
     if group not in GROUPS:
@@ -137,3 +137,10 @@ def _unknown_key(key: str, grids: list[Grid]) -> InputError:
     if not own:
         return InputError(f"Unknown setting {key!r}: {group}={options} has no keys of its own.")
     return unknown(f"setting for {group}={options}:", key, own)
+
+
+def _valid_keys(grid: Grid) -> list[str]:
+    loop = grid.optimizer if isinstance(grid.optimizer, catalog.OwnOptimizer) else None
+    is_users = list(grid.axes["problem"]) != [None]
+    known = [key for key in (*GROUPS, *grid.kinds) if scope.applies(key, is_users, loop)]
+    return [*known, *(loop.defaults if loop else ())]

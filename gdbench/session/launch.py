@@ -17,7 +17,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
@@ -34,6 +33,7 @@ from gdbench.plan.outline import Outline
 from gdbench.results.columns import Measured
 from gdbench.session.driver import Progress, crashed
 from gdbench.session.pool import prepare, run_blocks
+from gdbench.usercode import shipping
 
 USUAL_SHARDS = 8
 _BEAT, _SILENCE, _LONG_SILENCE = 0.5, 3.0, 30.0
@@ -184,7 +184,7 @@ class Launch:
         total = len(missing)
         self._folder.mkdir(parents=True)
         try:
-            (self._folder / "shards.pickle").write_bytes(cloudpickle.dumps(shards))
+            (self._folder / "shards.pickle").write_bytes(shipping.dumps(shards))
             with _as_hydras_own(self._config):
                 for results in self._attempts(list(range(len(shards)))):
                     new = {trial: row for trial, row in results.items() if trial in missing}

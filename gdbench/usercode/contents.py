@@ -61,12 +61,11 @@ class _Walk:
         self._imported = imports.Imported()
         self._modules: list[tuple[types.ModuleType, set[str]]] = []
         self._names: set[str] = set()
-        self._paths: set[str] = set()
-        self._homes = {Path.cwd()}
+        self._files = files.Named()
 
     def digest(self, objects: tuple[object, ...]) -> str:
         self.add_all(objects)
-        self._write(sorted(self._imported.found), files.stamps(self._paths, self._homes))
+        self._write(sorted(self._imported.found), self._files.stamps())
         return self._hash.hexdigest()
 
     def add_all(self, objects: tuple[object, ...]) -> None:
@@ -94,7 +93,7 @@ class _Walk:
         elif kind in _ATOMS:
             self._write(value)
             if kind is str:
-                self._paths.add(value)
+                self._files.texts.add(value)
         elif kind is tuple:
             self._add_items(value)
         elif id(value) in self._seen:
@@ -169,7 +168,7 @@ class _Walk:
 
     def _add_file_of(self, names: dict[str, Any]) -> None:
         if isinstance(file := names.get("__file__"), str):
-            self._homes.add(Path(file).absolute().parent)
+            self._files.homes.add(Path(file).absolute().parent)
             # The calling script also holds the sweep's settings, which may change freely.
             if names.get("__name__") != "__main__":
                 self._imported.add_file(file, names.get("__package__"))
@@ -189,22 +188,21 @@ class _Walk:
             (self._write if type(constant) is str else self.add)(constant)
 
     def _add_function(self, function: types.FunctionType) -> None:
-        names, code = function.__globals__, function.__code__
+        names, code, cells = function.__globals__, function.__code__, _closure(function)
         if libraries.is_users_namespace(names):
             self._add_code(code)
             self._add_file_of(names)
-            self._add_uses(imports.uses(code), names)
+            uses = imports.uses(code)
+            self._add_uses(uses, names)
+            self._files.add_code(uses, {n: names[n] for n in uses.globals & names.keys()} | cells)
         else:
             self._add_name(names["__name__"], code.co_qualname)
             if _is_installed(function):
                 return
-        cells = [cell.cell_contents for cell in function.__closure__ or () if cell != _EMPTY]
         self.add((cells, function.__defaults__, function.__kwdefaults__, vars(function)))
 
     def _add_uses(self, uses: imports.Uses, names: dict[str, Any]) -> None:
         self._names |= uses.names | uses.texts
-        # A bare word is more likely a key than a folder.
-        self._paths.update(text for text in uses.texts if "." in text or os.sep in text)
         public = {name for name in names if not name.startswith("__")}
         read = public if uses.globals & _READS_GLOBALS else uses.globals & names.keys()
         self.add({name: names[name] for name in sorted(read - {"__file__"})})
@@ -216,7 +214,10 @@ class _Walk:
                 self.add(sys.modules[name])
 
 
-_EMPTY = types.CellType()
+def _closure(function: types.FunctionType) -> dict[str, Any]:
+    """The variables that it closes over, but for those that have no value yet."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
 
 
 def _rank(member: object) -> str:

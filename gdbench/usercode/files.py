@@ -6,11 +6,13 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import xxhash
+
+from gdbench.usercode.imports import Uses
 
 # A small file goes by its bytes, so that a copy counts as the same. Others go by size and time.
 _MOST_BYTES_READ = 2**26
@@ -19,11 +21,38 @@ _LONGEST_PATH = 1024
 _watchers: list[tuple[int, set[str]]] = []
 
 
-def stamps(paths: Iterable[str], homes: Iterable[Path]) -> list[str]:
+class Named:
+    """The texts in some code and its values, any of which may name a file that it reads.
+
+    Attributes:
+        homes: the folders that the code lies or runs in.
+    """
+
+    def __init__(self) -> None:
+        self.texts: set[str] = set()
+        self.homes = {Path.cwd()}
+        self._inputs: set[str] = set()
+        self._outputs: set[str] = set()
+
+    def add_code(self, uses: Uses, variables: Mapping[str, object]) -> None:
+        """Add a function's constants, and note the paths that it only writes to."""
+        # A bare word is more likely a key than a folder.
+        constants = {text: text for text in uses.texts if "." in text or os.sep in text}
+        self.texts.update(constants)
+        for word, value in (*constants.items(), *variables.items()):
+            if isinstance(value, str | PurePath):
+                (self._outputs if word in uses.outputs else self._inputs).add(str(value))
+
+    def stamps(self) -> list[str]:
+        """What tells a change in the files. A log or a checkpoint changes with every run."""
+        return _stamps(self.texts - (self._outputs - self._inputs), self.homes)
+
+
+def _stamps(paths: Iterable[str], homes: Iterable[Path]) -> list[str]:
     """What tells a change in each of these files and folders. Most texts name none.
 
-    A relative path is tried in each of `homes`, the folders that the code lies or runs in. A
-    folder that holds one of those is a whole project with its outputs, and is passed over.
+    A relative path is tried in each of `homes`. A folder that holds one of those is a whole
+    project with its outputs, and is passed over.
     """
     homes = sorted(set(homes))
     files: set[Path] = set()

@@ -3,9 +3,11 @@
 import dis
 import functools
 import importlib.util
+import re
 import sys
 import types
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -14,6 +16,9 @@ from typing import NamedTuple
 import xxhash
 
 from gdbench.usercode import libraries
+
+_WRITER = re.compile(r"save\w*|write_\w+|to_(csv|json|parquet|pickle)|dump|makedirs|mkdir")
+_READER = re.compile(r"(load|read|from|genfrom)\w*")
 
 
 class Uses(NamedTuple):
@@ -24,12 +29,14 @@ class Uses(NamedTuple):
         names: those, and every attribute's name.
         texts: its string constants.
         imports: dotted names, with a leading dot for each level of a relative import.
+        outputs: the constants and variables that it uses only on lines which write a file.
     """
 
     globals: frozenset[str]
     names: frozenset[str]
     texts: frozenset[str]
     imports: frozenset[str]
+    outputs: frozenset[str]
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -65,7 +72,24 @@ def uses(code: types.CodeType) -> Uses:
     texts = frozenset(text for part in _nested(code) for text in _texts(part.co_consts))
     if names & {"import_module", "__import__"}:
         imports.update(text for text in texts if text.replace(".", "_").isidentifier())
-    return Uses(frozenset(looked_up), names, texts, frozenset(imports))
+    return Uses(frozenset(looked_up), names, texts, frozenset(imports), _outputs(code))
+
+
+def _outputs(code: types.CodeType) -> frozenset[str]:
+    lines: dict[object, set[str]] = defaultdict(set)
+    for part in _nested(code):
+        for step in dis.get_instructions(part):
+            if step.opname.startswith("LOAD") and isinstance(step.argval, str) and step.positions:
+                lines[step.positions.lineno].add(step.argval)
+
+    def only_writes(words: set[str]) -> bool:
+        is_opened = "open" in words and not words.isdisjoint(("w", "wb", "a", "ab"))
+        writes = is_opened or any(map(_WRITER.fullmatch, words))
+        is_read = "open" in words and not is_opened
+        return writes and not (is_read or any(map(_READER.fullmatch, words)))
+
+    written = {word for words in lines.values() if only_writes(words) for word in words}
+    return frozenset(written.difference(*(w for w in lines.values() if not only_writes(w))))
 
 
 def absolute(imports: frozenset[str], package: str | None) -> list[str]:

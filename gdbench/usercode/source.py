@@ -1,10 +1,12 @@
 """Runs users' code as its own script would, and leaves the process as it was."""
 
 import contextlib
+import copy
 import importlib
 import os
 import sys
 import types
+import weakref
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -13,6 +15,8 @@ from typing import Any
 from gdbench.usercode import files, libraries
 from gdbench.usercode.contents import fingerprint
 from gdbench.usercode.imports import Imported
+
+_SOURCES: "weakref.WeakSet[Source]" = weakref.WeakSet()
 
 
 class _FreshLoader(SourceFileLoader):
@@ -41,33 +45,37 @@ class Source:
     The user's modules that the code imports are its own. They are in `sys.modules` only inside
     `surroundings`, so two files can each have a `config.py`, the next sweep reads an edited
     helper again, and the calling program keeps the modules that it imported itself.
+
+    Attributes:
+        modules: those modules, by name.
     """
 
     def __init__(self, path: Path | None = None, folder: Path | None = None) -> None:
-        self._file = path.absolute() if path else None
-        self._directory = Path.cwd()
-        folder = self._file.parent if self._file else folder
+        self.file = path.absolute() if path else None
+        self._directory = self._first_directory = Path.cwd()
+        folder = self.file.parent if self.file else folder
         self._folders = [str(folder)] if folder else []
-        self._modules: dict[str, types.ModuleType] = {}
+        self.modules: dict[str, types.ModuleType] = {}
         # The calling program's modules that have a namesake beside the file.
         self._shadowed: list[str] = []
         self._is_entered = False
         self._read: set[str] = set()
+        _SOURCES.add(self)
 
     def run(self) -> dict[str, Any]:
         """Run the file, and return its names."""
-        assert self._file
+        assert self.file
         importlib.invalidate_caches()
-        beside = {path.name.partition(".")[0] for path in self._file.parent.iterdir()}
+        beside = {path.name.partition(".")[0] for path in self.file.parent.iterdir()}
         self._shadowed = _replaceable([n for n in list(sys.modules) if _top(n) in beside])
         self._shadowed = [name for name in self._shadowed if self._has_module(_top(name))]
-        name = self._file.stem
+        name = self.file.stem
         if not name.isidentifier() or (name in sys.modules and name not in self._shadowed):
             name = f"gdbench_user_{name.replace('.', '_')}"
-        module = self._modules[name] = types.ModuleType(name)
-        module.__file__ = str(self._file)
+        module = self.modules[name] = types.ModuleType(name)
+        module.__file__ = str(self.file)
         with self.surroundings():
-            code = compile(self._file.read_bytes(), self._file, "exec", dont_inherit=True)
+            code = compile(self.file.read_bytes(), self.file, "exec", dont_inherit=True)
             exec(code, vars(module))
             self._directory = Path.cwd()
         return vars(module)
@@ -84,14 +92,14 @@ class Source:
         directory, path, streams = Path.cwd(), sys.path[:], (sys.argv, sys.stdout, sys.stderr)
         os.chdir(self._directory)
         hidden = {
-            n: sys.modules.pop(n) for n in {*self._shadowed, *self._modules} & set(sys.modules)
+            n: sys.modules.pop(n) for n in {*self._shadowed, *self.modules} & set(sys.modules)
         }
         others = set(sys.modules)
-        sys.modules.update(self._modules)
+        sys.modules.update(self.modules)
         sys.path[:0] = self._folders
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _FreshFinder)
-        if self._file:
-            sys.argv = [str(self._file)]
+        if self.file:
+            sys.argv = [str(self.file)]
         self._is_entered = True
         try:
             yield
@@ -99,7 +107,7 @@ class Source:
             self._is_entered = False
             sys.meta_path.remove(_FreshFinder)
             new = [name for name in sys.modules.keys() - others if _top(name) not in others]
-            self._modules = {name: sys.modules.pop(name) for name in _replaceable(new)}
+            self.modules = {name: sys.modules.pop(name) for name in _replaceable(new)}
             sys.modules.update(hidden)
             self._keep_folders(path)
             sys.argv, sys.stdout, sys.stderr = streams
@@ -123,7 +131,7 @@ class Source:
         """A hash of the file, the modules that it has imported or may, and the files it read."""
         imported = Imported()
         with self.surroundings():
-            for module in self._modules.values():
+            for module in self.modules.values():
                 imported.add_file(getattr(module, "__file__", None) or "", module.__package__)
             read = {Path(name) for name in self._read if _is_data(name)}
             # Data in a folder of its own is read a file at a time, so the others count too.
@@ -132,9 +140,21 @@ class Source:
             folders = {f for f in folders if not any(h.is_relative_to(f) for h in homes)}
             return fingerprint(sorted(imported.found), sorted(read | folders))
 
+    def without_modules(self) -> "Source":
+        """A copy that has imported nothing yet, as at the start."""
+        fresh = copy.copy(self)
+        fresh.modules, fresh._directory = {}, self._first_directory
+        return fresh
+
     def __getstate__(self) -> dict[str, Any]:
-        """A worker imports the modules again if it needs them."""
-        return vars(self) | {"_modules": {}, "_is_entered": False}
+        """The file's own module stays behind: what is needed of it travels with the problem."""
+        helpers = {name: module for name, module in self.modules.items() if module.__spec__}
+        return vars(self) | {"modules": helpers, "_is_entered": False}
+
+
+def every_source() -> list[Source]:
+    """The sources that are in use."""
+    return list(_SOURCES)
 
 
 def _is_data(name: str) -> bool:

@@ -104,6 +104,11 @@ def parts(value: Any) -> Any:
             name: [*part.values()] if "_hooks" in name and isinstance(part, dict) else part
             for name, part in vars(value).items()
         }
+    if isinstance(
+        value, _loaded("transformers.generation.configuration_utils", "GenerationConfig")
+    ):
+        # Python's own hashes differ in every process.
+        return vars(value) | {"_original_object_hash": None}
     if isinstance(value, _loaded("torch.utils.data", "DataLoader")):
         return vars(value) | {"_iterator": None}
     if (
