@@ -211,6 +211,13 @@ def test_a_lucky_first_batch_makes_no_overshoot():
     assert judge(losses).stable
 
 
+def test_a_lucky_first_batch_makes_no_collapse():
+    for seed in range(20):
+        losses = towards(1.2, 15, 10) * np.random.default_rng(seed).chisquare(4, len(T)) / 4
+        losses[0] = 2
+        assert judge(losses).stable
+
+
 def test_a_relapse_needs_a_stay_and_with_noise_a_larger_burst():
     noisy = QUADRATIC._replace(noise=Noise.UPDATES)
     assert said(verdict(0.5**T + 5e-5 * (T == 500), noisy)) == ("converged", None)

@@ -16,7 +16,9 @@ _FAINT_SPREAD = 0.01
 # Outputs that differ less than this between inputs differ by rounding, in any number format.
 _LARGEST_ROUNDING = 2e-6
 _AT_OPTIMUM = 1e-3
-_SKEWED = 4
+# How many scales above a lucky first batch the true starting loss may lie.
+_LUCKY_START = 50
+_SKEWED = 1.75
 
 
 def _throw(run: Evidence) -> Array:
@@ -27,8 +29,9 @@ def _throw(run: Evidence) -> Array:
         # The earliest local means are single batches, which may be as high as any by chance.
         chance = (2 + 20 / run.spread.points) * np.maximum(run.spread.above, run.noise)
         if not run.is_predictor:
-            # Where most samples are far below their mean, so may the start have been.
-            chance[run.spread.above > _SKEWED * run.spread.below] = np.inf
+            # Skewed noise grows with the loss, so the first batch may have been far below the rest.
+            is_skewed = run.spread.above > _SKEWED * run.spread.below
+            chance += np.where(is_skewed, _LUCKY_START * run.scale, 0)
         throw -= np.where(run.noisy, chance, 0)
     return throw
 
