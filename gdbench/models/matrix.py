@@ -1,6 +1,7 @@
 """A design matrix, dense or sparse, behind the operations that solvers and advice need."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from gdbench.kernels.layout import Array
 
 # The most multiplications that may be spent on treating a sparse matrix as dense.
 _AFFORDABLE = 2e10
+# Fewer multiplications than this are done before threads would have started.
+_WORTH_THREADS = 4e6
 
 
 def upper_triangle(matrix: Array) -> Array:
@@ -48,8 +51,18 @@ class Matrix(abc.ABC):
         """X.T @ values."""
 
     @abc.abstractmethod
+    def _gram(self, weights: Array | None) -> Array: ...
+
+    @functools.cached_property
+    def _plain_gram(self) -> Array:
+        return self._gram(None)
+
     def gram(self, weights: Array | None = None) -> Array:
         """X.T @ diag(weights) @ X, as a dense array."""
+        # The limit and Newton's first step both need the one with equal weights.
+        if weights is None or not np.ptp(weights):
+            return self._plain_gram * (1.0 if weights is None else float(weights[0]))
+        return self._gram(weights)
 
     @abc.abstractmethod
     def gram_diagonal(self, weights: Array) -> Array:
@@ -82,27 +95,32 @@ class DenseMatrix(Matrix):
         self.array, self.shape, self.stored = array, (len(array), array.shape[1]), array.size
         self.can_factor, self.gram_cost = True, 1 + array.shape[1] / 25
 
-    def _summed(self, work: Callable[[slice], Array]) -> Array:
-        rows, columns = self.shape
-        total: Array = np.sum(machine.over_rows(work, rows, max(columns, 1)), axis=0)
+    def _parts(self, work: Callable[[slice], Array], uses: int) -> list[Array]:
+        """`work` on spans of rows, where it `uses` each number so many times."""
+        if self.stored * uses < _WORTH_THREADS:
+            return [work(slice(None))]
+        return machine.over_rows(work, *self.shape)
+
+    def _summed(self, work: Callable[[slice], Array], uses: int = 8) -> Array:
+        total: Array = np.sum(self._parts(work, uses), axis=0)
         return total
 
     def rows(self, which: Array | slice) -> Array:
         return self.array[which]
 
     def times(self, weights: Array) -> Array:
-        return np.concatenate(machine.over_rows(lambda s: self.array[s] @ weights, *self.shape))
+        return np.concatenate(self._parts(lambda s: self.array[s] @ weights, weights[0].size))
 
     def transposed_times(self, values: Array) -> Array:
-        return self._summed(lambda span: self.array[span].T @ values[span])
+        return self._summed(lambda span: self.array[span].T @ values[span], values[0].size)
 
-    def gram(self, weights: Array | None = None) -> Array:
+    def _gram(self, weights: Array | None) -> Array:
         def part(span: slice) -> Array:
             x = self.array[span]
             x = x if weights is None else x * np.sqrt(weights[span, None])
             return x.T @ x
 
-        return self._summed(part)
+        return self._summed(part, self.shape[1])
 
     def gram_diagonal(self, weights: Array) -> Array:
         return self._summed(lambda span: weights[span] @ self.array[span] ** 2)
@@ -138,7 +156,7 @@ class SparseMatrix(Matrix):
         product: Array = self.csr.T @ values - np.multiply.outer(self.offset, values.sum(axis=0))
         return product
 
-    def gram(self, weights: Array | None = None) -> Array:
+    def _gram(self, weights: Array | None) -> Array:
         weights = np.ones(self.shape[0]) if weights is None else weights
         gram: Array = (self.csr.T @ self.csr.multiply(weights[:, None])).toarray()
         cross = np.outer(self.csr.T @ weights - self.offset * weights.sum() / 2, self.offset)

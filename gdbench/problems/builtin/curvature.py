@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 P = TypeVar("P")
 T = TypeVar("T")
-# Up to this many columns the Hessian is formed.
-_MOST_DENSE = 400
+# Up to this many columns the Hessian is decomposed. Beyond, Lanczos takes about so many products.
+_MOST_DENSE, _LANCZOS_PRODUCTS = 100, 50
 
 
 def once_for_each_problem(function: Callable[[P], T]) -> Callable[[P], T]:
@@ -55,6 +55,8 @@ def sharpness(problem: "Supervised") -> float:
     if x.shape[1] <= _MOST_DENSE:
         return float(linalg.eigvalsh(hessian(problem), check_finite=False)[-1])
     start = np.random.default_rng(0).standard_normal(len(ridge))
+    if x.gram_cost < _LANCZOS_PRODUCTS and x.shape[1] ** 2 <= x.stored:
+        return largest_eigenvalue(hessian(problem).dot, start, 1e-15)
     return largest_eigenvalue(functools.partial(_hessian_times, x, scale, ridge), start, 1e-13)
 
 

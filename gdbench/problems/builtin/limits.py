@@ -18,8 +18,8 @@ from gdbench.results.columns import LimitKind
 if TYPE_CHECKING:
     from gdbench.problems.builtin.supervised import Supervised
 
-# Past this many multiplications in one pass, the limit is found to four digits instead of ten.
-_COSTLY = 1e9
+# Past this many multiplications in one pass, or rows, the limit has four digits instead of ten.
+_COSTLY, _MANY_ROWS = 1e9, 50_000
 _MOST_FILLED_IN = 5e7
 
 
@@ -79,7 +79,7 @@ def mean_square_limit(problem: "Supervised", batch: int, replace: bool) -> float
     else:
         values, vectors = spectrum(problem)
         values = values * ratio
-    costly = rows * len(values) ** 2 > _COSTLY
+    costly = rows * len(values) ** 2 > _COSTLY or rows > _MANY_ROWS
     precision = np.float32 if costly else np.float64
     # Whitened, so that single precision holds whatever the columns' units.
     roots, top = np.sqrt(values / values[-1]), float(values[-1])
