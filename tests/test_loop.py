@@ -9,12 +9,12 @@ import pytest
 from helpers import one
 
 import gdbench
+from gdbench import Loop
 from gdbench.plan import spelling
 from gdbench.plan.outline import advice_outline, outline
 from gdbench.plan.overrides import parse
 from gdbench.plan.planner import Planner
 from gdbench.plan.request import Request
-from gdbench.problems.loop import Loop
 
 
 def descend(lr, iterations, curvature=1.0):

@@ -23,7 +23,6 @@ _BOOKKEEPING = frozenset(
     | {"__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__"}
     | {"_abc_impl", "__orig_bases__", "__parameters__"}
 )
-_IMMUTABLE = 1 << 8
 log = logging.getLogger("gdbench")
 
 
@@ -152,7 +151,7 @@ class _Walk:
             self.add(getattr(value, "__wrapped__", None))
         else:
             self.add((*reduced[:3], *(items and list(items) for items in reduced[3:5])))
-        if not _is_installed(kind):  # Its own way of pickling may leave something out.
+        if not libraries.is_installed(kind):  # Its own way of pickling may leave something out.
             self.add((kind, getattr(value, "__dict__", None)))
 
     def _add_name(self, module: str, name: str) -> None:
@@ -174,7 +173,7 @@ class _Walk:
                 self._imported.add_file(file, names.get("__package__"))
 
     def _add_class(self, kind: type) -> None:
-        if _is_installed(kind):
+        if libraries.is_installed(kind):
             self._add_name(str(kind.__module__), kind.__qualname__)
         else:
             own = {name: part for name, part in vars(kind).items() if name not in _BOOKKEEPING}
@@ -197,7 +196,7 @@ class _Walk:
             self._files.add_code(uses, {n: names[n] for n in uses.globals & names.keys()} | cells)
         else:
             self._add_name(names["__name__"], code.co_qualname)
-            if _is_installed(function):
+            if libraries.is_installed(function):
                 return
         self.add((cells, function.__defaults__, function.__kwdefaults__, vars(function)))
 
@@ -223,19 +222,3 @@ def _closure(function: types.FunctionType) -> dict[str, Any]:
 def _rank(member: object) -> str:
     """Orders a set's members in the same way in every process."""
     return ascii(member) if type(member) in _ATOMS else _Walk().digest((member,))
-
-
-def _is_installed(named: Any) -> bool:
-    """Whether a class or function is a library's, and was not made while the program ran."""
-    if isinstance(named, type) and (
-        named.__flags__ & _IMMUTABLE or type(named.__module__) is not str
-    ):
-        return True  # It is compiled.
-    module = sys.modules.get(named.__module__)
-    if module is None or libraries.is_users_namespace(vars(module)):
-        return False
-    found: object = module
-    for name in named.__qualname__.split("."):
-        found = getattr(found, name, None)
-    is_compiled = isinstance(named, type) and type(named).__name__.startswith("pybind11")
-    return found is named or is_compiled

@@ -11,6 +11,8 @@ from typing import Any
 import xxhash
 
 _HOMES = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+# The flag of a class that is written in C.
+_IMMUTABLE = 1 << 8
 
 
 @functools.cache
@@ -80,3 +82,19 @@ def version(package: str) -> str:
     if spec and spec.has_location and spec.origin and Path(spec.origin).is_file():
         return xxhash.xxh3_64_hexdigest(Path(spec.origin).read_bytes())
     return ""
+
+
+def is_installed(named: Any) -> bool:
+    """Whether a class or function is a library's, and was not made while the program ran."""
+    if isinstance(named, type) and (
+        named.__flags__ & _IMMUTABLE or type(named.__module__) is not str
+    ):
+        return True  # It is compiled.
+    module = sys.modules.get(named.__module__)
+    if module is None or is_users_namespace(vars(module)):
+        return False
+    found: object = module
+    for name in named.__qualname__.split("."):
+        found = getattr(found, name, None)
+    is_compiled = isinstance(named, type) and type(named).__name__.startswith("pybind11")
+    return found is named or is_compiled

@@ -55,6 +55,7 @@ class Source:
         self._directory = self._first_directory = Path.cwd()
         folder = self.file.parent if self.file else folder
         self._folders = [str(folder)] if folder else []
+        self._arguments = [str(self.file or folder)] if folder else None
         self.modules: dict[str, types.ModuleType] = {}
         # The calling program's modules that have a namesake beside the file.
         self._shadowed: list[str] = []
@@ -98,8 +99,7 @@ class Source:
         sys.modules.update(self.modules)
         sys.path[:0] = self._folders
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _FreshFinder)
-        if self.file:
-            sys.argv = [str(self.file)]
+        sys.argv = self._arguments or sys.argv
         self._is_entered = True
         try:
             yield

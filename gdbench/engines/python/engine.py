@@ -18,7 +18,7 @@ class PythonEngine(Engine):
 
     def knows(self, setup: Setup) -> bool:
         is_function = isinstance(setup.optimizer, Rule) and setup.problem.function_form is not None
-        return is_function or getattr(setup.problem, "loop_form", None) is not None
+        return is_function or setup.problem.loop_form is not None
 
     def refusal(self, setup: Setup) -> str | None:
         if setup.autocast != "none" or setup.accumulate > 1:
@@ -29,5 +29,5 @@ class PythonEngine(Engine):
         return [Block(self, [t], _STEP_WORK) for cohort in cohorts for t in cohort.trajectories]
 
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
-        runner = FunctionRunner if block.setup.problem.function_form else LoopRunner
+        runner = LoopRunner if block.setup.problem.loop_form else FunctionRunner
         return runner(block, checkpoints)
