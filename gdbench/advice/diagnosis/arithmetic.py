@@ -91,7 +91,7 @@ def unsafe_arithmetic(origin: Origin, failure: Failure) -> Finding:
     reason = backward if origin.stage is Stage.BACKWARD else forward
     if origin.hazard is Hazard.ROOT and origin.value == 0 and origin.stage is not Stage.BACKWARD:
         reason = "one over a root is not finite at 0"
-    reason = reason or f"{origin.operation or 'this'} gives a value that is not finite"
+    reason = reason or f"{origin.operation or 'it'} has no finite value there"
     rows = rows_in_words(origin.rows) if origin.rows else ""
     if rows and origin.in_batch:
         rows += " of the batch"

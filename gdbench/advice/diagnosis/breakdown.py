@@ -57,6 +57,9 @@ def _is_to_blame(origin: Origin, failure: Failure, cures: Cures) -> bool:
         return False
     if origin.step == 0 or fails_alike(failure, cures):
         return True
+    # Sound code keeps such an argument in its range, wherever the weights are thrown.
+    if origin.hazard in (Hazard.LOG, Hazard.ROOT, Hazard.DOMAIN) and origin.value is not None:
+        return True
     if origin.hazard in _STRUCTURAL and not _has_blown_up(failure):
         return True
     if failure.step < _EARLY:
@@ -115,11 +118,15 @@ def _batch_of_one(trial: Trial, failure: Failure, cures: Cures) -> Finding | Non
     return finding._replace(cures=tuple(cures.full_batches()))
 
 
+def _only_starts_in_32_bits(failure: Failure | None, wider: Cure) -> bool:
+    return failure is not None and not failure.step and math.isfinite(wider.row["start_loss"])
+
+
 def precision(trial: Trial, failure: Failure | None, cures: Cures) -> Finding | None:
     """A run that fails in 16 bits, or does not learn in them, and does well in 32."""
     origin, tried = failure.origin if failure else None, cures.more_bits()
     what = arithmetic.what_happened(origin, failure) if origin and failure else ""
-    if tried and tried[0].works:
+    if tried and (tried[0].works or _only_starts_in_32_bits(failure, tried[0])):
         narrow = trial.setup.dtype if trial.setup.dtype in SIXTEEN_BITS else trial.setup.autocast
         evidence = f"{what}. That happens in {narrow}, and not in 32 bits."
         if not what:

@@ -9,7 +9,14 @@ import numpy as np
 from gdbench import usercode
 from gdbench.advice.case import Case, Diagnosis
 from gdbench.advice.diagnosis import breakdown, stall
-from gdbench.advice.diagnosis.cures import POOR, Cures, best_first, learns, progress
+from gdbench.advice.diagnosis.cures import (
+    POOR,
+    Cures,
+    best_first,
+    has_hardly_moved,
+    learns,
+    progress,
+)
 from gdbench.advice.diagnosis.failure import Failure, find_failure
 from gdbench.advice.diagnosis.gradient import gradient_fault, wrong_gradient
 from gdbench.advice.diagnosis.probes import mistakes
@@ -101,6 +108,7 @@ class _Examination:
         self._trial, self._row = focus
         self._cures = Cures(lab, focus, case.every)
         self._charts: list[Chart] = []
+        self._reason = ""
         same_seed = (row for trial, row in case.every if trial.setup.seed == self._trial.setup.seed)
         self._some_rate_learns = any(map(learns, same_seed))
 
@@ -110,21 +118,24 @@ class _Examination:
         # Where the user named no rate, a high one's failure matters only if the code is at fault.
         is_asked = bool(self._case.own) or not self._some_rate_learns
         cause = None
-        if is_asked and progress(self._row) < POOR:
+        if is_asked and (progress(self._row) < POOR or has_hardly_moved(self._row)):
             cause = breakdown.precision(self._trial, failure, self._cures)
         if failure and not cause:
             cause = breakdown.cause_of(self._lab, self._focus, failure, self._cures)
         if failure and (cause or is_asked) and len(failure.losses) > 2:
             self._charts.append(failure.chart())
         if cause:
-            return Diagnosis([cause], self._why_not_the_rate(cause, failure), self._charts)
+            reason = self._why_not_the_rate(cause, failure)
+            is_thrown = cause.kind == "unsafe_arithmetic" and failure and not failure.was_well
+            also = self._too_high(True) if is_thrown and is_asked and not reason else []
+            return Diagnosis([cause, *also], reason, self._charts)
         if not is_asked or (self._row["outcome"] == Outcome.ERROR and not self._some_rate_learns):
             return Diagnosis()
         findings = self._mechanisms()
         last = [*self._too_high(bool(findings)), *self._unlucky(findings)]
         # A seed that blows up is near the edge, and one that settles badly began badly.
         last = last[::-1] if self._row["outcome"] == Outcome.COLLAPSED else last
-        return Diagnosis([*findings, *last], "", self._charts)
+        return Diagnosis([*findings, *last], self._reason, self._charts)
 
     def _failure(self) -> Failure | None:
         trial, setup = self._trial, self._trial.setup
@@ -146,6 +157,8 @@ class _Examination:
             found = stall.blocked_gradient(self._focus, self._cures)
         if found:
             self._charts += found.charts
+            if found.at_any_rate:
+                self._reason = f"{_NOT_THE_RATE}: a whole layer is dead before the first update."
         findings = [finding for finding in (found and found.finding, start) if finding]
         # Units that die after an absurd start die of it.
         return findings[::-1] if found and found.finding.kind != "exploding_gradient" else findings

@@ -38,6 +38,11 @@ def learns(row: Row) -> bool:
     return progress(row) >= STALLED
 
 
+def has_hardly_moved(row: Row) -> bool:
+    """Whether a run kept over half of its first loss, however good that was."""
+    return bool(row["final_loss"] > row["start_loss"] / 2)
+
+
 class Cures:
     """Changes to one trial. `others` are the problem's results, among which lower rates are."""
 
@@ -95,10 +100,19 @@ class Cures:
         narrow = getattr(self._setup, key)
         if not self._takes_settings or narrow not in SIXTEEN_BITS:
             return []
-        cures = [self.tried({key: "float32" if key == "dtype" else "none"})]
+        cures = [self._wider(key, "float32" if key == "dtype" else "none")]
         if cures[0].works and narrow == "float16":
-            cures.append(self.tried({key: "bfloat16"}))
+            cures.append(self._wider(key, "bfloat16"))
         return cures
+
+    def _wider(self, key: str, dtype: str) -> Cure:
+        """Also works if it merely stays stable, or moves weights that rounding had held still."""
+        cure, before = self.tried({key: dtype}), self._row
+        is_freed = (
+            has_hardly_moved(before) and 0 <= cure.row["final_loss"] < before["final_loss"] / 2
+        )
+        is_saved = math.isfinite(before["non_finite_step"])
+        return cure._replace(works=cure.works or (cure.row["stable"] and (is_freed or is_saved)))
 
     def larger_eps(self) -> list[Cure]:
         """For an optimizer that has a small one."""

@@ -8,7 +8,8 @@ import numpy as np
 from gdbench import words
 from gdbench.advice.lab import Result
 from gdbench.kernels.layout import Array
-from gdbench.problems.gradient_check import GradientFault, check_gradient
+from gdbench.problems.function import FunctionProblem
+from gdbench.problems.gradient_check import GradientFault, LossAndGradient, check_gradient
 from gdbench.results.finding import Finding
 from gdbench.words import number
 
@@ -17,11 +18,25 @@ def gradient_fault(results: Sequence[Result]) -> GradientFault | None:
     """Checks the first result's start, and then where runs went: some terms are 0 at the start."""
     setup = results[0][0].setup
     problem = setup.problem.function_form
-    if problem is None or problem.is_random:
+    if problem is None:
         return None
     start = problem.start(setup.init, setup.seed)
-    with problem.surroundings(), problem.chance(setup.seed).active():
-        return check_gradient(problem.at, [start, *_along_the_run(start, results)])
+    with problem.surroundings():
+        if not problem.is_random:
+            return check_gradient(problem.at, [start, *_along_the_run(start, results)])
+        # Noise may be added on purpose, so only a factor that two draws share is a fault.
+        first, second = (check_gradient(_with_seed(problem, seed), [start]) for seed in (0, 1))
+    if first and second and first.factor and second.factor:
+        return first if math.isclose(first.factor, second.factor, rel_tol=0.01) else None
+    return None
+
+
+def _with_seed(problem: FunctionProblem, seed: int) -> LossAndGradient:
+    def at(weights: Array) -> tuple[float, Array]:
+        with problem.chance(seed).active():
+            return problem.at(weights)
+
+    return at
 
 
 def _along_the_run(start: Array, results: Sequence[Result]) -> list[Array]:

@@ -19,10 +19,14 @@ _CONSTANT_OUTPUTS, _JUMP = 1e-3, 10
 
 
 class Mechanism(NamedTuple):
-    """A fault in the layers, with the picture that shows it."""
+    """A fault in the layers, with the picture that shows it.
+
+    `at_any_rate` says that the outputs ignore the inputs throughout, and that no other seed helps.
+    """
 
     finding: Finding
     charts: list[Chart]
+    at_any_rate: bool = False
 
 
 def explosion(result: Result, cures: Cures) -> Mechanism | None:
@@ -59,10 +63,14 @@ def blocked_gradient(result: Result, cures: Cures) -> Mechanism | None:
         return None
     at_start = next((each.idle for each in first.layers if each.name == layer.name), 0.0)
     least = _IDLE_IF_CONSTANT if is_constant or row["outcome"] == Outcome.COLLAPSED else _IDLE
-    if layer.idle >= least and (is_stalled or at_start >= _IDLE):
+    # Where the signal fades with depth, biases decide the last layers, and many units idle.
+    has_faded = layer.activation == "relu" and layer.idle < 1 and layers.vanishing(first, False)
+    was_killed = any(progress(cure.row) > progress(row) + 0.3 for cure in cures.lower_rate())
+    if layer.idle >= least and not has_faded and (is_stalled or was_killed or at_start >= _IDLE):
         finding = layers.dead_units(layer, last.step, from_start=at_start >= least)
         tried = cures.other_seeds() if at_start >= least else cures.lower_rate()
-        return Mechanism(finding._replace(cures=tuple(tried)), last.charts())
+        is_cut = layer.activation == "relu" and at_start == 1 and is_constant and not tried
+        return Mechanism(finding._replace(cures=tuple(tried)), last.charts(), is_cut)
     # A sound recurrence forgets too, so that is a fault only if no rate learns.
     through_time = not any(learns(other) for _, other in cures.other_rates)
     if is_stalled and not cures.lower_rate() and (found := layers.vanishing(last, through_time)):

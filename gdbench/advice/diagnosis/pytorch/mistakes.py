@@ -35,6 +35,7 @@ class TorchMistakes(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._found: dict[str, Finding] = {}
         self._squashed_at: dict[Any, Place | None] = {}
+        self._normalized_at: dict[Any, Place | None] = {}
         # For each weight: its values at the last backward pass, and the updates since its
         # gradient was last seen empty.
         self._uncleared: dict[Any, tuple[Any, int]] = {}
@@ -53,6 +54,8 @@ class TorchMistakes(TorchFunctionMode):  # type: ignore[misc]
             return result
         if name in ("softmax", "sigmoid"):
             self._squashed_at[_maker(result)] = current_place()
+        if name == "log_softmax":
+            self._normalized_at[_maker(result)] = current_place()
         if name in (*_TAKE_LOGITS, "log_softmax"):
             self._check_logits(name, tensors[0])
         if name == "nll_loss":
@@ -82,12 +85,19 @@ class TorchMistakes(TorchFunctionMode):  # type: ignore[misc]
             self._note("logits", finding_at(place, "loss_mismatch", evidence, remedy))
 
     def _check_log_probabilities(self, given: Any) -> None:
+        maker = _maker(given)
+        if maker in self._normalized_at and given.ndim > 1 and maker._saved_dim == 0:
+            sums = given.detach().float().logsumexp(1)
+            if sums.numel() and sums.abs().max() > 0.1:
+                evidence = "the log_softmax runs over the rows, and not over the classes."
+                place, remedy = self._normalized_at[maker], "Give it dim=1."
+                self._note("logits", finding_at(place, "loss_mismatch", evidence, remedy))
         if given.numel() and (largest := float(given.detach().max())) > 0.01:
             evidence = (
                 f"the loss, nll_loss, takes log-probabilities, which are never above 0, and is "
                 f"given values up to {number(largest)}."
             )
-            place = self._squashed_at.get(_maker(given)) or current_place()
+            place = self._squashed_at.get(maker) or current_place()
             remedy = "Give cross_entropy the raw outputs, or end the model with log_softmax."
             self._note("logits", finding_at(place, "loss_mismatch", evidence, remedy))
 

@@ -76,7 +76,7 @@ class TorchValues(TorchDispatchMode):  # type: ignore[misc]
 
     @property
     def blamed(self) -> Origin | None:
-        """A rejected label, or the origin of what reached the loss, weights or gradient."""
+        """The origin of what an operation rejected, or of what reached the loss or weights."""
         weights = list(self._weights.values())
         reached = likeliest(filter(None, [self._reaching(weights), self._of_loss]))
         return self._rejected or reached or self._reaching([weight.grad for weight in weights])
@@ -96,7 +96,7 @@ class TorchValues(TorchDispatchMode):  # type: ignore[misc]
         try:
             result = func(*args, **(kwargs or {}))
         except (IndexError, RuntimeError):
-            self._rejected = self._bad_label(name, args, own)
+            self._rejected = inherited or self._bad_label(name, args, own)
             raise
         for output in filter(_is_bad, [*tensors_in(result), *_written(func, args)]):
             origin = self._cause(inherited, own, operand, output, inputs)
