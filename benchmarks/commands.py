@@ -56,7 +56,6 @@ def stock_hydra(folder):
         "stock Hydra multirun, log_batch",
         ours,
         10_000 * each,
-        "150×",
         f"peer: {each:.3f} s a trial, extrapolated",
     )
 
@@ -92,7 +91,6 @@ def benchopt(folder):
         "benchopt with its HTML report",
         ours,
         np.median(times[1:]),
-        "2×",
     )
 
 
@@ -114,14 +112,14 @@ def server(folder):
             sys.executable, PEERS / "in_turn.py", address, "served/results.parquet", folder=folder
         )[0]
     note = f"the server used {busy:.1f} s of CPU; the peer computes nothing"
-    return Result("96 trials to a tracking server", "one client in turn", ours, theirs, "2×", note)
+    return Result("96 trials to a tracking server", "one client in turn", ours, theirs, note)
 
 
 def start_up(folder):
     for work, words, status in (("--help", ["--help"], 0), ("a typo", ["optimiser=adam"], 2)):
         ours = command_time(GDBENCH, *words, folder=folder, status=status, repeats=7)
         theirs = command_time(*STOCK, *words, folder=folder, status=min(status, 1), repeats=7)
-        yield Result(work, "a bare Hydra application", ours, theirs, "0.67×")
+        yield Result(work, "a bare Hydra application", ours, theirs)
 
 
 def results():

@@ -19,7 +19,6 @@ class Work(NamedTuple):
     data: str | tuple[int, int]
     rates: int
     steps: int
-    target: float
     batch: int = 0
     given_qr: bool = False
 
@@ -32,28 +31,28 @@ class Work(NamedTuple):
         )
 
 
-TARGETED = [
-    Work("linear", (10, 1), 256, 100_000, 5),
-    Work("linear", "diabetes", 64, 30_000, 20),
-    Work("linear", (50_000, 50), 64, 300, 20),
-    Work("logistic", "breast_cancer", 64, 2000, 8),
-    Work("logistic", (50_000, 50), 64, 60, 5),
-    Work("linear", "diabetes", 64, 30_000, 3, batch=32),
-    Work("linear", "diabetes", 64, 30_000, 2, batch=1),
-    Work("linear", "diabetes", 1, 30_000, 2),
-    Work("logistic", "breast_cancer", 1, 30_000, 2),
-    Work("softmax", "digits", 16, 200, 2),
-    Work("mlp", "digits", 16, 100, 2),
-    Work("linear", "diabetes", 64, 30_000, 2, given_qr=True),
+TUNED_SHAPES = [
+    Work("linear", (10, 1), 256, 100_000),
+    Work("linear", "diabetes", 64, 30_000),
+    Work("linear", (50_000, 50), 64, 300),
+    Work("logistic", "breast_cancer", 64, 2000),
+    Work("logistic", (50_000, 50), 64, 60),
+    Work("linear", "diabetes", 64, 30_000, batch=32),
+    Work("linear", "diabetes", 64, 30_000, batch=1),
+    Work("linear", "diabetes", 1, 30_000),
+    Work("logistic", "breast_cancer", 1, 30_000),
+    Work("softmax", "digits", 16, 200),
+    Work("mlp", "digits", 16, 100),
+    Work("linear", "diabetes", 64, 30_000, given_qr=True),
 ]
 OTHER_SHAPES = [
-    Work("linear", (37, 3), 13, 100_000, 2),
-    Work("linear", (2000, 500), 21, 300, 2),
-    Work("linear", (1_000_000, 5), 7, 50, 2),
-    Work("logistic", (100, 1), 3, 50_000, 2),
-    Work("logistic", (3000, 500), 11, 200, 2),
-    Work("logistic", (1_000_000, 8), 5, 30, 2),
-    Work("logistic", (20_000, 120), 35, 10_000, 2, batch=100),
+    Work("linear", (37, 3), 13, 100_000),
+    Work("linear", (2000, 500), 21, 300),
+    Work("linear", (1_000_000, 5), 7, 50),
+    Work("logistic", (100, 1), 3, 50_000),
+    Work("logistic", (3000, 500), 11, 200),
+    Work("logistic", (1_000_000, 8), 5, 30),
+    Work("logistic", (20_000, 120), 35, 10_000, batch=100),
 ]
 
 
@@ -84,7 +83,9 @@ def compare(work, optimizer):
 
     found = gdbench.sweep(dataset=(x, y), **settings)
     unseen = [x * (1 + 1e-9 * (repeat + 1)) for repeat in range(5)]
-    ours = median_time(lambda repeat: gdbench.sweep(dataset=(unseen[repeat], y), **settings), 5)
+    ours = median_time(
+        lambda repeat: gdbench.sweep(dataset=(unseen[repeat], y), **settings), 5, patience=1.5
+    )
 
     data, factor = (design, y), 1.0
     if work.given_qr:
@@ -97,7 +98,7 @@ def compare(work, optimizer):
     arguments = jax.device_put((rates, jax_peer.layers_of(start, widths), *data, order))
     peer = jax_peer.sweeper(optimizer, work.model, widths, work.steps, factor)
     weights = np.asarray(peer(*arguments))
-    theirs = median_time(lambda _: peer(*arguments))
+    theirs = median_time(lambda _: peer(*arguments), patience=1.5)
     # Near the optimum Adam amplifies rounding, by up to a step's length.
     slack = 1e-8 if optimizer == "gd" else 10 * top
     np.testing.assert_allclose(np.stack(found.weights), weights, rtol=1e-6, atol=slack)
@@ -107,10 +108,10 @@ def compare(work, optimizer):
 @functools.cache
 def blas_rate():
     a = np.ones((1500, 1500))
-    return 2 * len(a) ** 3 / median_time(lambda _: a @ a, 5)
+    return 2 * len(a) ** 3 / median_time(lambda _: a @ a, 5, patience=1.5)
 
 
-def results(works=(*TARGETED, *OTHER_SHAPES)):
+def results(works=(*TUNED_SHAPES, *OTHER_SHAPES)):
     for work in works:
         both = {optimizer: compare(work, optimizer) for optimizer in jax_peer.OPTIMIZERS}
         worse = min(both, key=lambda name: both[name][1] / both[name][0])
@@ -124,6 +125,5 @@ def results(works=(*TARGETED, *OTHER_SHAPES)):
             "JAX" + " with the QR factor" * work.given_qr,
             ours,
             theirs,
-            f"{work.target}×",
             note,
         )

@@ -278,3 +278,30 @@ def test_an_interruption_loses_only_a_pack_of_a_long_sweep():
 def test_numba_switched_off_is_a_short_error():
     output = finish(process("lr=0.01", env=os.environ | {"NUMBA_DISABLE_JIT": "1"}), status=2)
     assert "Unset NUMBA_DISABLE_JIT" in output and "Traceback" not in output
+
+
+@pytest.mark.parametrize("batch", [1, 2, 7])
+@pytest.mark.parametrize(
+    "rule",
+    [{"optimizer": name} for name in ("gd", "adam", "schedule_free", "prodigy")]
+    + [{"optimizer": "adagrad", "optimizer.eps": 0}, {"clip": 0.5}],
+)
+def test_small_batches_give_a_lone_trial_the_weights_that_it_has_among_others(batch, rule):
+    settings = {"dataset": random_problem(5, features=18), "batch_size": batch, "l2": 0.1} | rule
+    among = gdbench.sweep(lr=[0.01, 0.02, 0.03], iterations=60, **settings).iloc[0]
+    alone = one(lr=0.01, iterations=60, **settings)
+    np.testing.assert_allclose(alone["weights"], among["weights"], rtol=1e-8)
+    np.testing.assert_allclose(alone["curve_loss"], among["curve_loss"], rtol=1e-8)
+
+
+def test_a_lone_trial_at_batch_1_against_a_numpy_loop():
+    x, y = random_problem(6, features=18)
+    design, w, steps = with_ones(x), np.zeros(19), {}
+    with np.errstate(all="ignore"):
+        for step, (row,) in enumerate(itertools.islice(batches(40, 1, "shuffle", 0), 3000), 1):
+            w = steps[step] = w - 2 * design[row] * (design[row] @ w - y[row])
+    table = gdbench.sweep(dataset=(x, y), batch_size=1, lr=1, iterations=[20, 3000])
+    np.testing.assert_allclose(table.weights[0], steps[20])
+    assert table.nan_step[1] == pytest.approx(
+        min(t for t in steps if np.isnan(steps[t]).any()), abs=1
+    )

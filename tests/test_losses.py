@@ -149,3 +149,11 @@ def test_orthogonal_columns_are_solved_in_one_step():
     fit = design.in_original_units(row["weights"])
     found = fit["intercept"], fit["a"] + 2 * fit["c"], fit["b"], fit["d"], fit["e"]
     assert found == pytest.approx((1, 2, -3, 0, 0.5))
+
+
+@pytest.mark.parametrize("model", ["linear", "softmax"])
+def test_a_problems_gradient_is_its_losss(model):
+    problem = problem_of(*data_for(model), model, l2=0.3)
+    weights, steps = np.linspace(-1, 1, problem.size), 1e-6 * np.eye(problem.size)
+    ahead, behind = (problem.evaluate(weights + own, "float64")[0] for own in (steps, -steps))
+    np.testing.assert_allclose(problem.gradient(weights[None])[0], (ahead - behind) / 2e-6, 1e-6)

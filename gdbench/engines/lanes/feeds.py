@@ -32,7 +32,7 @@ def _ask_memory(x: Array, y: Array, sampler: Sampler, count: int) -> None:
         row = ahead[(np.int64(cursor[TAKEN]) - 1 - back) & (AHEAD - 1)]
         prefetch(y, row, 0)
         if x.shape[2] == LANES:
-            for column in range(min(x.shape[1], 8)):
+            for column in range(min(x.shape[1], 64)):
                 prefetch(x, row, column)
         else:
             for column in range(0, min(x.shape[1], 64) + 7, 8):

@@ -7,7 +7,7 @@ from typing import Any
 from numba import types
 
 from gdbench.engines.lanes.feeds import Constants
-from gdbench.engines.lanes.sampler import SAMPLER_TYPE, Sampler, draw_kernel, new_sampler
+from gdbench.engines.lanes.sampler import SAMPLER_TYPE, Sampler
 from gdbench.kernels.elementary import smaller
 from gdbench.kernels.jit import Kernel, array, compiled, entry_point, helper, specialized
 from gdbench.kernels.layout import Array
@@ -16,7 +16,6 @@ from gdbench.kernels.pack import double, like, sqrt, sum_lanes
 from gdbench.models.totals import LOSS_SUM
 from gdbench.optimizers.compiled import CLIP
 
-__all__ = ["advance_kernel", "draw_kernel", "new_sampler"]
 # Stands for one of feeds.py; see `specialized`.
 feed: Kernel = None
 

@@ -121,7 +121,7 @@ class Method:
         return (
             (x, y, buffers),
             (*shape, model.loss.delta, *scales),
-            new_sampler(sampled, setup.batch or 0, setup.seed, setup.sampling == "drop_last"),
+            new_sampler(sampled, setup.batch or 0, setup.sampling, setup.seed),
             (setup.replace, clipped, self.lanes is Lanes.ROWS),
             self._penalty(),
             touched,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gdbench.kernels.jit import Kernel, array, compiled, helper
+from gdbench.kernels.jit import array, compiled, helper
 from gdbench.kernels.layout import Array
 
 # Places in a sampler's cursor: its random stream, its place in the shuffle, the rows handed out,
@@ -62,21 +62,17 @@ def _draw(sampler: Sampler, replace: bool) -> int:
 draw = helper(_draw)
 
 
-def new_sampler(rows: int, batch: int, seed: int, drop_last: bool = False) -> Sampler:
+def new_sampler(rows: int, batch: int, sampling: str, seed: int) -> Sampler:
     """A sampler at its start. With `drop_last`, an epoch ends before a batch that is short."""
     stream = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-    epoch = rows - rows % batch if drop_last and 0 < batch <= rows else rows
+    epoch = rows - rows % batch if sampling == "drop_last" and 0 < batch <= rows else rows
     cursor = np.array([stream, 0, 0, epoch], np.uint64)
     return np.arange(rows), cursor, np.zeros(AHEAD, np.int64), np.empty(batch, np.int64)
 
 
-def draw_kernel() -> Kernel:
-    """`draw`, for callers in Python."""
-    return compiled(_draw, types.int64(SAMPLER_TYPE, types.boolean))
-
-
 def batches(rows: int, batch: int, sampling: str, seed: int) -> Iterator[Array]:
     """The row numbers of each batch, without end."""
-    sampler, kernel = new_sampler(rows, batch, seed, sampling == "drop_last"), draw_kernel()
+    sampler = new_sampler(rows, batch, sampling, seed)
+    kernel = compiled(_draw, types.int64(SAMPLER_TYPE, types.boolean))
     while True:
         yield sampler[-1][: kernel(sampler, sampling == "replace")].copy()

@@ -96,11 +96,6 @@ class Design:
         """Some rows of `matrix`, as a dense array."""
         return self.matrix.rows(rows)
 
-    @staticmethod
-    def moments(x: Array) -> tuple[Array, Array]:
-        """The means and population standard deviations of a dense array's columns."""
-        return DenseMatrix(x).moments()
-
     @functools.cached_property
     def held_out_matrix(self) -> Matrix:
         """The held-out rows, scaled as the training rows are."""

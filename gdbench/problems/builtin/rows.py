@@ -47,17 +47,28 @@ class Rows:
             return np.ascontiguousarray(x, dtype)[:, :, None]
         return pack(x, dtype) if lanes is Lanes.ROWS else pack_columns(x, dtype)
 
-    def totals(self, model: Model, weights: Array, dtype: str) -> tuple[Array, Array]:
-        """The summed loss, and the count of right classes, for each row of `weights`."""
-        packed = pack(weights, dtype)
-        totals = aligned((len(packed), 2, LANES))
+    def _run(self, model: Model, weights: Array, gradient: Array, scale: float) -> Array:
+        """Call the model's kernel on packed weights, and return its totals."""
+        dtype, totals = weights.dtype.name, aligned((len(weights), 2, LANES))
         x, y = self.laid_out(dtype)
         rows = np.arange(len(y)) if self.is_sparse else len(y)
         shape = model.scratch(dtype), model.description(self.triangular)
         kernel = model_kernel(model, dtype, self.is_sparse)
-        kernel(x, y, rows, packed, packed, totals, *shape, 0.0, model.loss.delta)
-        sums = unpack(totals, len(weights))
+        kernel(x, y, rows, weights, gradient, totals, *shape, scale, model.loss.delta)
+        return totals
+
+    def totals(self, model: Model, weights: Array, dtype: str) -> tuple[Array, Array]:
+        """The summed loss, and the count of right classes, for each row of `weights`."""
+        packed = pack(weights, dtype)
+        sums = unpack(self._run(model, packed, packed, 0.0), len(weights))
         return sums[:, LOSS_SUM].astype(dtype).astype(float), sums[:, HITS]
+
+    def gradient(self, model: Model, weights: Array) -> Array:
+        """The summed loss's float64 gradient at each row of `weights`."""
+        packed = pack(weights)
+        gradient = aligned(packed.shape)
+        self._run(model, packed, gradient, 1.0)
+        return unpack(gradient, len(weights))
 
 
 def compressed(x: Matrix, y: Array) -> Rows:

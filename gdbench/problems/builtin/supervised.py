@@ -23,7 +23,6 @@ from gdbench.problems.builtin.design import Design
 from gdbench.problems.builtin.rows import Rows, compressed
 from gdbench.problems.problem import Problem
 
-LOSS_NAMES = {loss(): loss.title for loss in LOSSES.values()}
 _SAMPLE_ROWS = 256
 
 
@@ -204,6 +203,12 @@ class Supervised(Problem):
         if self.l2:
             loss += (np.square(weights, dtype=float) * self.penalty).sum(axis=1) / 2
         return loss, hits / self.rows
+
+    def gradient(self, weights: Array) -> Array:
+        """The training loss's gradient at each row of `weights`."""
+        data_term = self.fewest.gradient(self.model, weights) * self.factor_for(self.rows)
+        total: Array = data_term + self.penalty * weights
+        return total
 
     @functools.cached_property
     def training(self) -> Rows:
