@@ -193,7 +193,7 @@ def test_a_function_that_creeps_up_or_down_has_reached_a_plateau():
 
 
 def test_a_wobble_on_the_way_down_to_a_constants_loss_is_no_fault():
-    losses = towards(2.5, 9, 100) + 0.01 * np.sin(T)
+    losses = towards(2.5, 9, 20) + 0.01 * np.sin(T)
     assert verdict(losses, NETWORK._replace(lower_bound=math.nan)).stable
 
 
@@ -303,6 +303,13 @@ def test_spikes_are_counted_and_kept_in_the_curve(count, rough):
     np.testing.assert_array_equal(kept, losses[steps])
     np.testing.assert_array_equal(found.curve_gradient_norm, found.curve_steps + 0.5)
     assert found.peak_loss == losses.max() == found.curve_loss.max()
+
+
+def test_a_spike_shows_soon_after_a_wild_start():
+    losses = towards(0.16, 2.3) + bump(3, 2e3)
+    losses[150:155] += [0.05, 0.12, 0.4, 0.6, 1.8]
+    found = verdict(losses, NETWORK)
+    assert found.spikes == 1 and losses[154] in found.curve_loss
 
 
 def test_of_many_spikes_the_curve_keeps_the_largest():

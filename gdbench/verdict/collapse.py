@@ -49,9 +49,8 @@ def _is_stuck(run: Evidence) -> Array:
     if run.is_predictor:
         # A fall towards the constant's loss may be the bias alone, so it must look set to pass it.
         projected = run.end - 4 * (run.mean[2] - run.mean[3])
-        is_hopeful = (projected < run.unskilled - _THROW * run.scale) | (
-            run.end > run.unskilled + run.scale
-        )
+        is_hopeful = projected < run.unskilled - _THROW * run.scale
+        is_hopeful |= run.end > run.unskilled + run.scale
         falls = (seen.mean[-3:] < seen.mean[-4:-1]).all(axis=0) & (seen.high[-1] <= seen.low[-4])
         stuck: Array = ~(is_hopeful & falls) | (run.output_spread < _FAINT_SPREAD)
     else:

@@ -10,12 +10,13 @@ from gdbench.verdict.evidence import Evidence
 # How far a loss must stand above its best to be oscillating, as a share of the scale. Noise is no
 # fault, and neither are the bounces of a network that trains at the edge of stability.
 _BOUNCE, _NETWORK_BOUNCE, _NOISY_BOUNCE = 0.01, 0.25, 0.5
-_LOST_GAINS = 1 / 3
+_LOST_FOR_LONG, _LOST_AT_THE_END = 1 / 3, 1 / 2
 # With fewer points than this, growth counts only once it has passed the starting loss.
 _ENOUGH_POINTS = 40
 
 
 def _is_diverging(run: Evidence) -> Array:
+    """Whether the loss is growing, with no sign of an end to that."""
     low, high, mean, best = run.low, run.high, run.mean, run.seen.best
     points, above_start = run.seen.points.sum(axis=0), run.ends_above_start
     # Each late quarter lies above the one before, and the growth is not slowing.
@@ -42,7 +43,7 @@ def _is_diverging(run: Evidence) -> Array:
     return diverging
 
 
-def has_relapsed(run: Evidence) -> Array:
+def _has_relapsed(run: Evidence) -> Array:
     """Whether it settled at an optimum or a target, and then burst out of it."""
     stick = run.yardstick
     relapsed: Array = np.isfinite(run.seen.relapse_step) & stick.is_reachable
@@ -53,6 +54,7 @@ def has_relapsed(run: Evidence) -> Array:
 
 
 def _is_dying_down(run: Evidence) -> Array:
+    """Whether the loss's swings above its best are getting smaller."""
     best = run.seen.best
     quarters, eighths = run.high - best, run.seen.high[-6:] - best
     quickly = (quarters[1:] < 0.8 * quarters[:-1]).all(axis=0)
@@ -69,26 +71,27 @@ def _is_dying_down(run: Evidence) -> Array:
     return dying_down
 
 
-def _is_oscillating(run: Evidence, dying_down: Array) -> Array:
+def _bounces(run: Evidence) -> Array:
+    """Whether the loss stands well above its own best, late in the run."""
     seen, stick = run.seen, run.yardstick
     share = np.where(run.noisy, _NOISY_BOUNCE, _NETWORK_BOUNCE if run.is_predictor else _BOUNCE)
     allowed = np.maximum(share, stick.tol) * run.scale
     if stick.facts.convex:
         bounce = np.where(run.noisy, np.minimum(run.rise, run.mean[3] - seen.best), run.rise)
         bounces: Array = bounce > allowed + run.resolution
-        return bounces & ~dying_down
+        return bounces
     # One spike is no cycle: each of the last three eighths must stand above the best.
-    bounces = (
-        np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0) > allowed + run.noise
-    )
+    bounce = np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0)
+    bounces = bounce > allowed + run.noise
     # Nor has a run recovered that ends in a spike, or far above where it once stayed.
-    lost = np.maximum(_LOST_GAINS, stick.tol) * run.scale
-    bounces |= run.end - seen.best > 1.5 * lost + run.noise
-    bounces |= seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0) > lost + run.noise_of_mean
-    return bounces & ~dying_down
+    bounces |= run.end - seen.best > np.maximum(_LOST_AT_THE_END, stick.tol) * run.scale + run.noise
+    lost = seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0)
+    bounces |= lost > np.maximum(_LOST_FOR_LONG, stick.tol) * run.scale + run.noise_of_mean
+    return bounces
 
 
 def _is_improving(run: Evidence, dying_down: Array) -> Array:
+    """Whether the loss is still falling."""
     low, high, mean = run.low, run.high, run.mean
     falling = (high[3] <= low[2]) & (low[3] < low[2] - run.resolution)
     trend = (mean[3] < mean[2]) & (mean[1] - mean[3] > (high[3] - low[3]) / 2 + run.resolution)
@@ -102,6 +105,7 @@ def _is_improving(run: Evidence, dying_down: Array) -> Array:
 
 
 def _has_not_left_its_start(run: Evidence) -> Array:
+    """Whether the loss has moved by no more than rounding or noise."""
     unmoved: Array = run.high.max(axis=0) - run.low.min(axis=0) <= 8 * run.resolution
     if not run.yardstick.facts.convex:
         unmoved |= run.noisy & (abs(run.mean - run.seen.start).max(axis=0) <= run.noise)
@@ -116,8 +120,8 @@ def outcomes(run: Evidence) -> Array:
         Outcome.NON_FINITE: run.has_broken,
         Outcome.DIVERGING: _is_diverging(run),
         Outcome.COLLAPSED: has_collapsed(run),
-        Outcome.RELAPSED: has_relapsed(run),
-        Outcome.OSCILLATING: _is_oscillating(run, dying_down),
+        Outcome.RELAPSED: _has_relapsed(run),
+        Outcome.OSCILLATING: _bounces(run) & ~dying_down,
         Outcome.CONVERGED: run.is_within_tol,
         Outcome.SLOW: improving | _has_not_left_its_start(run),
         Outcome.PLATEAU: np.ones_like(improving),

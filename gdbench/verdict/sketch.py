@@ -107,7 +107,8 @@ def curves(
     kept = order[keep]
 
     def merged(marks: Array, regular: Array) -> Array:
-        return np.hstack([marks[runs], regular[runs]]).take(kept)
+        in_order: Array = np.hstack([marks[runs], regular[runs]]).take(kept)
+        return in_order
 
     merges = [(found.steps, every[keep]), (found.losses, merged(mark_losses, losses))]
     if gradients is not None and norms is not None:

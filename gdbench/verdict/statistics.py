@@ -22,11 +22,12 @@ LEVEL, SINCE, LEVELS, TOL, FAR = 0, 6, 6, 4, 5
 FIRST_TOL, SETTLED, RELAPSE, NON_FINITE, BEST, PEAK, PEAK_STEP = range(12, 19)
 # While the loss stays between BELOW and ABOVE, it crosses no level and sets no peak.
 BELOW, ABOVE = 19, 20
-# MEAN and SPREAD describe the recent losses. A spike lasts until the point numbered SPIKE_END.
-PREVIOUS, MEAN, SPREAD, REFERENCE, SPIKES, SPIKE_END, SPIKE_ROW, JUMPED = range(21, 29)
+# MEAN and the spreads describe the recent losses. A spike lasts until the point SPIKE_END.
+PREVIOUS, MEAN, SPREAD, BRIEF_SPREAD, REFERENCE = range(21, 26)
+SPIKES, SPIKE_END, SPIKE_ROW, JUMPED = range(26, 30)
 # From WINDOW, for each eighth of the budget. RISE is the most that the loss stood above its best,
 # and MOVES the sum of its changes' sizes.
-WINDOW = 29
+WINDOW = 30
 LOW, HIGH, SUM, RISE, MOVES, WINDOW_ROWS = range(6)
 # From SPIKE, for each spike that is kept: the step and loss before it, at its top and after it.
 SPIKE = WINDOW + WINDOWS * WINDOW_ROWS
@@ -35,11 +36,13 @@ ROWS = SPIKE + KEPT_SPIKES * SPIKE_ROWS
 
 # A jump passes the recent mean by this many spreads, and by this share of the gain so far.
 _SPREADS, _SHARE_OF_GAIN = 8.0, 0.005
-# In points: how far back the mean and the spread look, and how near two jumps are one spike.
-_MEAN_MEMORY, _SPREAD_MEMORY, _SPIKE_LENGTH = 16, 32, 8
+# In points: how far back the mean and the spreads look, and how near two jumps are one spike.
+_MEAN_MEMORY, _SPREAD_MEMORY, _BRIEF_MEMORY, _SPIKE_LENGTH = 8, 32, 6, 8
 # Keeps the running averages from decaying into subnormal numbers, which are very slow.
 _TINY = 1e-290
 _PIECE = 64
+# The mean, the spread and the brief spread.
+Recent = tuple[Pack, Pack, Pack]
 
 
 @primitive
@@ -120,11 +123,17 @@ def _follow_spike(
 
 
 @helper
-def _recent(mean: Pack, spread: Pack, loss: Pack, move: Pack, points: int) -> tuple[Pack, Pack]:
-    """The running mean and spread after one more loss, which follows `points` others."""
-    of_mean, of_spread = 1 / min(points + 1, _MEAN_MEMORY), 1 / min(max(points, 1), _SPREAD_MEMORY)
-    spread = spread * (1 - of_spread) + (larger(move, loss - mean) * of_spread + _TINY)
-    return mean * (1 - of_mean) + (loss * of_mean + _TINY), spread
+def _recent(recent: Recent, loss: Pack, move: Pack, points: int) -> Recent:
+    """The running averages after one more loss, which follows `points` others."""
+    mean, spread, brief = recent
+    change = larger(move, loss - mean) + _TINY
+    share = 1 / min(max(points, 1), _BRIEF_MEMORY)
+    brief = brief * (1 - share) + change * share
+    # The brief spread lets a run forget a wild start soon after it has calmed down.
+    share = 1 / min(max(points, 1), _SPREAD_MEMORY)
+    spread = smaller(spread * (1 - share) + change * share, brief * 4.0)
+    share = 1 / min(points + 1, _MEAN_MEMORY)
+    return mean * (1 - share) + (loss * share + _TINY), spread, brief
 
 
 @helper
@@ -136,12 +145,13 @@ def _least_jump(state: Array, p: int, best: Pack, precision: float) -> Pack:
 @helper
 def _find_spikes(
     state: Array, p: int, losses: Array, steps: Array, piece: tuple[int, int, int], precision: float
-) -> tuple[Pack, Pack]:
-    """Go through a piece that may hold a spike, and return the mean and spread after it."""
+) -> Recent:
+    """Go through a piece that may hold a spike, and return the running averages after it."""
     first, stop, seen = piece
-    best, mean, spread = load(state, p, BEST), load(state, p, MEAN), load(state, p, SPREAD)
+    best = load(state, p, BEST)
+    recent = load(state, p, MEAN), load(state, p, SPREAD), load(state, p, BRIEF_SPREAD)
     for i in range(first, stop):
-        loss, point = load(losses, i, p), seen + i
+        loss, point, (mean, spread, _) = load(losses, i, p), seen + i, recent
         # A spread of a few points is less sure.
         spreads = _SPREADS + 16 / max(point, 1)
         least = larger(spread * spreads, _least_jump(state, p, best, precision))
@@ -150,10 +160,10 @@ def _find_spikes(
             store(state, p, JUMPED, where(jumped, 1.0, 0.0))
             for lane in range(LANES):
                 _follow_spike(state, p, lane, losses[i, p, lane], point, steps[i + 1], steps[i])
-        mean, spread = _recent(mean, spread, loss, abs(loss - load(state, p, PREVIOUS)), point)
+        recent = _recent(recent, loss, abs(loss - load(state, p, PREVIOUS)), point)
         best = smaller(loss, best)
         store(state, p, PREVIOUS, loss)
-    return mean, spread
+    return recent
 
 
 def _observe(
@@ -172,27 +182,27 @@ def _observe(
                 low, high = like(inf, losses), like(-inf, losses)
                 total, rise = load(state, p, row + SUM), load(state, p, row + RISE)
                 moves, best = load(state, p, row + MOVES), load(state, p, BEST)
-                mean, spread = load(state, p, MEAN), load(state, p, SPREAD)
+                recent = load(state, p, MEAN), load(state, p, SPREAD), load(state, p, BRIEF_SPREAD)
                 previous, least = load(state, p, PREVIOUS), _least_jump(state, p, best, precision)
                 alarm = load(state, p, SPIKE_END) >= seen + first
                 for i in range(first, stop):
-                    loss = load(losses, i, p)
+                    loss, (mean, spread, _) = load(losses, i, p), recent
                     prefetch(losses, i, p + 2)
                     best, low, high = smaller(loss, best), smaller(loss, low), larger(loss, high)
                     total, rise = total + loss, larger(loss - best, rise)
                     move, previous = abs(loss - previous), loss
                     moves += move
                     alarm = alarm | (loss - mean > larger(spread * _SPREADS, least))
-                    mean, spread = _recent(mean, spread, loss, move, _SPREAD_MEMORY)
+                    recent = _recent(recent, loss, move, _SPREAD_MEMORY)
                 if seen + first < _SPREAD_MEMORY or _any(alarm):
-                    piece = first, stop, seen
-                    mean, spread = _find_spikes(state, p, losses, steps, piece, precision)
+                    recent = _find_spikes(state, p, losses, steps, (first, stop, seen), precision)
                 store(state, p, row + LOW, smaller(low, load(state, p, row + LOW)))
                 store(state, p, row + HIGH, larger(high, load(state, p, row + HIGH)))
                 for place, value in ((row + SUM, total), (row + RISE, rise), (row + MOVES, moves)):
                     store(state, p, place, value)
-                for place, value in ((BEST, best), (MEAN, mean), (SPREAD, spread)):
-                    store(state, p, place, value)
+                for place, value in enumerate(recent):
+                    store(state, p, MEAN + place, value)
+                store(state, p, BEST, best)
                 store(state, p, PREVIOUS, previous)
                 quiet = (low > load(state, p, BELOW)) & (high <= load(state, p, ABOVE))
                 if _any(~(quiet & (abs(total) < inf)) & (load(state, p, NON_FINITE) == inf)):
