@@ -118,6 +118,9 @@ def test_the_floor_of_least_absolute_errors_is_the_linear_programs(seed):
     [
         poisson(sign=-1),
         lambda w: ((w - 1) @ (w - 1), 2 * (w - [1, 2])),
+        lambda w: ((w - 1) @ (w - 1), 6 * (w - 1)),
+        # Descent is stopped by the edge of the domain, short of the least loss along it.
+        lambda w: (10 * w[0] + (w[1] - 5) ** 2 if w[0] > -1 else np.nan, [10, 2 * (w[1] - 5)]),
         lambda w: (w.sum(), np.ones(2)),
         lambda w: (1.0, np.zeros(2)),
         lambda w: (np.nan, w),

@@ -63,6 +63,13 @@ def test_what_is_first_needed_late_in_a_run_is_covered(file, late):
     assert ids[0] == ids[2] != ids[1]
 
 
+def test_a_file_with_a_computed_name_is_covered_once_it_is_read():
+    inside = "late = int(open('scale' + str(1)).read())"
+    problem(inside=inside, scale="(1 if w[0] > 0.9 else late)")
+    ids = [(write("scale1", value), run()["trial_id"])[1] for value in "121"]
+    assert ids[0] == ids[2] != ids[1]
+
+
 def test_a_closure_that_changes_only_late_is_covered():
     def made(late):
         return gdbench.Function(lambda w: (w @ w, 2 * w * (1 if w[0] > 0.9 else late)), [1.0])
