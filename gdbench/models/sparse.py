@@ -1,10 +1,12 @@
 """Outputs that are linear in the weights, on sparse rows."""
 
+from typing import Any
+
 import numpy as np
 
 from gdbench.kernels.jit import Kernel, helper
 from gdbench.kernels.layout import Array
-from gdbench.kernels.memory import load, load_data, matrix, store
+from gdbench.kernels.memory import load, load_data, matrix, prefetch, store
 from gdbench.kernels.pack import like
 from gdbench.models.spec import TILE_ROWS, WIDTHS
 from gdbench.models.totals import tally
@@ -17,11 +19,18 @@ tile_loss: Kernel = None
 
 
 @helper
+def _coming(columns: Array, at: int) -> Any:
+    """The column of a value so far ahead that memory has time to deliver its weight."""
+    return columns[np.uint64(min(at + 48, len(columns) - 1))]
+
+
+@helper
 def _forward(x: SparseRows, row: int, weights: Array, base: Array, outputs: Array, i: int) -> None:
     starts, columns, values, _ = x
     for k in range(weights.shape[1]):
         total = load(base, 0, k)
         for at in range(starts[row], starts[row + 1]):
+            prefetch(weights, _coming(columns, at), k)
             total += load(weights, columns[np.uint64(at)], k) * values[np.uint64(at)]
         store(outputs, i, k, total)
 
@@ -33,6 +42,7 @@ def _backward(x: SparseRows, row: int, slopes: Array, i: int, gradient: Array, s
         slope = load(slopes, i, k)
         store(sums, 0, k, load(sums, 0, k) + slope)
         for at in range(starts[row], starts[row + 1]):
+            prefetch(gradient, _coming(columns, at), k)
             column = columns[np.uint64(at)]
             store(gradient, column, k, load(gradient, column, k) + slope * values[np.uint64(at)])
 
