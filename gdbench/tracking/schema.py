@@ -85,7 +85,7 @@ def other_version(address: Address, found: str) -> str:
 
 
 def _have_mlflow_create(uri: str, root: str, waiting: Callable[[], None] = lambda: None) -> None:
-    """Calls `waiting` once a second. Ctrl-C does not reach the creating process."""
+    """Run creation.py, calling `waiting` once a second."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("creation.py")), root]
     with tempfile.TemporaryFile() as reason:
         creator = subprocess.Popen(
@@ -94,7 +94,8 @@ def _have_mlflow_create(uri: str, root: str, waiting: Callable[[], None] = lambd
             stdin=subprocess.DEVNULL,
             stdout=reason,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            # Ctrl-C must not reach it while it changes a server's tables.
+            process_group=None if uri.startswith("sqlite") else 0,
         )
         while creator.poll() is None:
             waiting()
