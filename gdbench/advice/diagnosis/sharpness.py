@@ -100,7 +100,7 @@ def _products(trial: Trial, steps: list[int]) -> Iterator[Product]:
     def gradient(weights: Array) -> Array:
         if function is None:
             assert table
-            return np.asarray(table.gradient(weights[None])[0])  # type: ignore[attr-defined]
+            return np.asarray(table.gradient(weights[None])[0])
         with problem.surroundings(), function.chance(0).active():  # The same batch each time
             return function.at(weights)[1]
 

@@ -6,6 +6,7 @@ of its bad inputs, and only the origin that reaches the weights or the loss is b
 
 import dataclasses
 import itertools
+import math
 from typing import Any
 
 import torch
@@ -54,6 +55,8 @@ def _variable_holding(tensor: Any) -> tuple[str, Any]:
 
 def _hazard(name: str, arguments: Any) -> Hazard:
     if name in _WRITES_CONSTANT:
+        return Hazard.MASK
+    if any(isinstance(number, float) and math.isinf(number) for number in arguments):
         return Hazard.MASK
     if name == "pow" and isinstance(exponent := arguments[1], int | float):
         return Hazard.ROOT if exponent % 1 else Hazard.DIVISION if exponent < 0 else Hazard.OVERFLOW
@@ -168,6 +171,8 @@ class TorchValues(TorchDispatchMode):  # type: ignore[misc]
             own.hazard = Hazard.OVERFLOW
         elif own.hazard is Hazard.OTHER and not has_nan and own.stage is Stage.FORWARD:
             own.hazard = Hazard.MASK if bool(output.max() < torch.inf) else Hazard.OTHER
+        if own.hazard is Hazard.MASK and has_nan:
+            own.hazard = Hazard.MASK_IN_SUM if own.operation == "mul" else Hazard.OTHER
         own.may_be_mask = own.hazard is Hazard.MASK
         if operand is not None and operand.numel():
             if operand.shape == output.shape:
