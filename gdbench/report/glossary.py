@@ -13,7 +13,7 @@ _COLUMNS = {
     "use": "is the recommended rate",
     "result": "is what it gives, as the steps to converge or the final loss",
     "good rates": "do nearly as well as the best",
-    "stable rates": "are those tried that held on every seed",
+    "stable rates": "held on every seed that they were run on",
     "predicted": "is the limit that theory gives, or a rough guide to it",
     "edge": "is where a search saw runs stop being stable",
     "fastest": "is the rate that needed the fewest steps",
