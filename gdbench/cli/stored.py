@@ -10,7 +10,7 @@ from gdbench import words
 from gdbench.cli.running import show_report
 from gdbench.errors import InputError, unknown
 from gdbench.plan.outline import outline
-from gdbench.plan.request import OPTIONS, Request, Settings
+from gdbench.plan.request import OPTIONS, Options, Request
 from gdbench.report import files
 from gdbench.report.digest import Digest
 from gdbench.report.summary import Summary
@@ -29,7 +29,7 @@ _KEEPING_THE_VIEW = (
 )
 
 
-def store_options(request: Request) -> Settings:
+def store_options(request: Request) -> Options:
     """The options of a command that takes only a store and a folder."""
     if refused := [key for key in request.axes if key not in _ALLOWED]:
         raise unknown("setting for this command:", refused[0], _ALLOWED)
