@@ -186,7 +186,7 @@ def test_a_loop_keeps_its_own_folder():
 
 def test_advice_finds_the_edge_of_the_loop_alone():
     plan = advice_outline(Request.from_keywords({"problem": Loop(descend)}))
-    assert [grid.optimizer.name for grid in plan.grids] == ["own"] and not plan.names_seeds
+    assert [grid.optimizer.name for grid in plan.grids] == ["loop"] and not plan.names_seeds
     advice = gdbench.advise(problem=Loop(descend), curvature=4, iterations=200)
     stable = advice.table[advice.table.stable]
     assert 0.2 < stable.lr.max() <= 0.2501 and advice.recommended["lr"] < 0.25

@@ -80,7 +80,7 @@ class _Writer:
         self._findings = self._with_causes(self._findings)
         like = self._given.trial if self._given else self._like
         self._cure = options.leading_cure(
-            self._lab, self._findings, self._given, like, self._seeds, inquiry.searching
+            self._lab, self._findings, self._given, like.iterations, self._seeds, inquiry.searching
         )
         if lead := self._cure or self._given:
             self._outlook = list(sentences.outlook(self._lab, lead))

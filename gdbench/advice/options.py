@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gdbench import words
 from gdbench.advice.lab import Lab
 from gdbench.results.columns import Row
-from gdbench.results.finding import Finding
+from gdbench.results.finding import Cure, Finding
 from gdbench.results.record import Changes
 from gdbench.search.groups import Group, Groups
 from gdbench.search.policy import Standing
@@ -114,37 +114,39 @@ def proven(
     return Option(lab.trial_of(rows[0]), rows, label, None, changes, checks)
 
 
+def _with_cure(lab: Lab, cure: Cure, given: Option | None) -> Option:
+    """The cure's own run. Scaling suits any optimizer, so the sweep's best is tried on it too."""
+    changes = {key: value for key, value in cure.settings.items() if key not in ("lr", "optimizer")}
+    option = Option(lab.trial_of(cure.row), [cure.row], "", None, changes)
+    if given and "scale" in changes and given.rows[0]["optimizer"] != cure.row["optimizer"]:
+        tuned = lab.tune(lab.vary(given.trial, dict(changes)))
+        other = tuned and Option(tuned.trial, [tuned.row], "", None, changes)
+        return other if other and is_better(other, option, 1) else option
+    return option
+
+
 def leading_cure(
     lab: Lab,
     findings: Sequence[Finding],
     given: Option | None,
-    like: Trial,
+    budget: int,
     seeds: Sequence[int],
     confirm: bool,
 ) -> Option | None:
     """The cure to open the answer with: one that does much better than the best `given` setting.
 
-    `like` is a trial of the sweep with the budget that the user asked for.
+    The likelier cause's cure gives way only to one that ends at a much lower loss.
     """
-    tried = []
-    for cure in (cure for finding in findings for cure in finding.cures if cure.works):
-        if not cure.settings or _OTHER_GOAL & set(cure.settings):
-            continue
-        trial = lab.trial_of(cure.row)
-        changes = {k: v for k, v in cure.settings.items() if k not in ("lr", "optimizer")}
-        tried.append(Option(trial, [cure.row], "", None, changes))
-        suits_any = (
-            given and "scale" in changes and given.trial.setup.optimizer != trial.setup.optimizer
-        )
-        if given and suits_any and (other := lab.tune(lab.vary(given.trial, dict(changes)))):
-            tried.append(Option(other.trial, [other.row], "", None, changes))
     best = None
-    for option in tried:
-        # Of two cures that do about as well, the likelier cause's is the one to follow.
-        best = option if is_better(option, best, _MUCH_BETTER) else best
-    if best is None or not is_better(best, given, _MUCH_BETTER):
+    for cure in (cure for finding in findings for cure in finding.cures):
+        if not (cure.works and cure.settings) or _OTHER_GOAL & set(cure.settings):
+            continue
+        if best is None or Standing.of([cure.row]).ends_lower(Standing.of(best.rows), _MUCH_BETTER):
+            option = _with_cure(lab, cure, given)
+            best = option if is_better(option, given, _MUCH_BETTER) else best
+    if best is None:
         return None
-    whole = best.trial.setup.trial(best.trial.lr, like.iterations)
+    whole = best.trial.setup.trial(best.trial.lr, budget)
     own_seeds = [whole.setup.seed] if "seed" in best.changes else seeds
-    cure_option = proven(lab, whole, own_seeds, best.changes, confirm)
-    return cure_option if cure_option and is_better(cure_option, given, _MUCH_BETTER) else None
+    found = proven(lab, whole, own_seeds, best.changes, confirm)
+    return found if found and is_better(found, given, _MUCH_BETTER) else None

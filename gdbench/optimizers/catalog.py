@@ -68,7 +68,7 @@ class OwnOptimizer:
     """
 
     defaults: dict[str, Any]
-    name: str = "own"
+    name: str = "loop"
 
     def surroundings(self) -> contextlib.AbstractContextManager[None]:
         """It has no code apart from the problem's."""

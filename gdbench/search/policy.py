@@ -161,8 +161,14 @@ class Standing(NamedTuple):
             return mine < theirs
         if self._decided_by_held_out(other):
             return bool(mine * factor ** (1 / 8) < theirs)
-        is_felt = self.converges or theirs - mine > _NEGLIGIBLE * self.unit
-        return bool(is_felt and mine < theirs and mine * factor < theirs)
+        if self.converges or other.converges:
+            return mine * factor < theirs
+        return self.ends_lower(other, factor)
+
+    def ends_lower(self, other: "Standing", factor: float) -> bool:
+        """Whether it ends so many times nearer to the floor, and by enough to be felt."""
+        mine, theirs = (float(own.loss.mean() - own.floor) for own in (self, other))
+        return theirs - mine > _NEGLIGIBLE * self.unit and mine * factor < theirs
 
     def ties(self, other: "Standing") -> bool:
         """Whether the ranges over the seeds overlap."""
