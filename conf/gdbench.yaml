@@ -26,7 +26,7 @@ target_loss: null
 validation: 0
 timing: shared
 problem: null
-device: cpu
+device: auto
 schedule:
   warmup: 0
 

@@ -1,40 +1,80 @@
-"""Says which trials PyTorch runs. It imports torch only once it has one."""
+"""Says which trials PyTorch runs, and how many at once. It imports torch only once it has one."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 
 from gdbench.engines.engine import Block, Cohort, Engine, Runner
+from gdbench.engines.pytorch.twins import missing_setting, twin_of
 from gdbench.kernels.layout import Array
+from gdbench.optimizers.catalog import TorchClass
 from gdbench.optimizers.rule import Rule
 from gdbench.trials import Setup
 
-# About what PyTorch spends on a step of the smallest model, in a block's units.
-_STEP_WORK = 1e6
+_WORK_A_SECOND = 2e9
+# An interruption loses the block that is running.
+_LONGEST_BLOCK = 10.0
 
 
 class TorchEngine(Engine):
-    """Runs a PyTorch module under a rule or a class of torch.optim's kind."""
+    """Runs a PyTorch module under any optimizer, and a built-in model under a torch.optim class."""
 
     def knows(self, setup: Setup) -> bool:
+        if isinstance(setup.optimizer, TorchClass) and setup.problem.table_form:
+            return True
         return setup.problem.torch_form is not None
 
     def refusal(self, setup: Setup) -> str | None:
         problem, optimizer = setup.problem.torch_form, setup.optimizer
-        if problem and isinstance(optimizer, Rule) and not optimizer.torch:
-            for settings in problem.group_settings:
-                for key, value in settings.items():
-                    if key not in optimizer.defaults and (key, value) != ("weight_decay", 0):
-                        return (
-                            f"A parameter group sets {key}, which {optimizer.name} does not have."
-                        )
         if setup.autocast != "none" and setup.dtype != "float32":
             return f"autocast works on float32 weights, and these are {setup.dtype}."
+        is_own_rule = isinstance(optimizer, Rule) and not optimizer.torch
+        if problem and is_own_rule and (key := missing_setting(optimizer, problem.group_settings)):
+            return f"A parameter group sets {key}, which {optimizer.name} does not have."
         return None
 
+    def together(self, setup: Setup) -> Hashable:
+        twin = twin_of(setup)
+        if twin is None or setup.solo:
+            return setup
+        return (
+            (setup.problem, setup.optimizer, twin.rule, setup.schedule, setup.clip is None),
+            (setup.batch, setup.sampling, setup.accumulate, setup.seed),
+            (setup.init, setup.dtype, setup.autocast),
+        )
+
     def blocks(self, cohorts: Sequence[Cohort], workers: int) -> list[Block]:
-        return [Block(self, [t], _STEP_WORK) for cohort in cohorts for t in cohort.trajectories]
+        return [block for cohort in cohorts for block in self._divided(cohort)]
+
+    def _divided(self, cohort: Cohort) -> Iterator[Block]:
+        from gdbench.engines.pytorch.pace import pace_of
+
+        trajectories = cohort.trajectories
+        setup, budget = next(iter(trajectories[0].values())).setup, max(trajectories[0])
+        pace = pace_of(setup)
+
+        def seconds(lanes: int) -> float:
+            step, once = pace.timing(lanes)
+            return step * budget + once
+
+        lanes = 1 if setup.solo else pace.choose(setup, cohort.asked)
+        while lanes > 1 and seconds(lanes) > max(_LONGEST_BLOCK, 1.5 * seconds(1)):
+            lanes -= 1
+        count = math.ceil(len(trajectories) / lanes)
+        for place in range(count):
+            first, stop = (len(trajectories) * end // count for end in (place, place + 1))
+            own = trajectories[first:stop]
+            # A part of what was asked for is priced as a part of a full stack.
+            full = len(own) if len(trajectories) == cohort.asked else lanes
+            if seconds(full) / full < seconds(1):
+                yield Block(self, own, seconds(full) * len(own) / full / budget * _WORK_A_SECOND)
+            else:
+                yield from (Block(self, [one], seconds(1) / budget * _WORK_A_SECOND) for one in own)
 
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
+        from gdbench.engines.pytorch.fallback import StackRunner
         from gdbench.engines.pytorch.learner import Learner
         from gdbench.engines.pytorch.runner import TorchRunner
 
+        if len(block.trajectories) > 1:
+            return StackRunner(block, checkpoints)
         return TorchRunner(block, checkpoints, Learner(block.leaders[0], block.budgets[-1]))

@@ -50,11 +50,13 @@ class Lanes(abc.ABC):
         batch: the latest, which is set before the module sees it.
         rows: its rows' numbers in the user's `x`; None for the user's own batches.
         looks_ahead: whether the gradient is taken elsewhere than at the weights that count.
+        warm_up: how many steps it takes to reach full speed.
         extra_gradients: how many the optimizer has asked for beyond one an update.
     """
 
     looks_ahead = False
     extra_gradients = 0
+    warm_up = 1
 
     def __init__(self, trials: Sequence[Trial], budget: int) -> None:
         self.setup = setup = trials[0].setup
@@ -99,7 +101,8 @@ class Lanes(abc.ABC):
         problem, parts = self.problem, [self.batch]
         if isinstance(problem.data, Rows):
             rows = problem.placed_rows(self.setup.dtype)
-            at_once = evaluation.rows_at_once(problem.habits) if self.setup.batch else len(rows)
+            is_in_parts = self.setup.batch and problem.evaluates_in_parts
+            at_once = evaluation.rows_at_once(problem.habits) if is_in_parts else len(rows)
             parts = list(rows.parts(at_once))
         elif self.batch is None:
             parts = [problem.example]

@@ -102,6 +102,7 @@ class TorchRunner(Runner):
         counts = np.array([*stretch.gradients, *[math.nan] * (len(steps) - len(stretch.gradients))])
         # The loss of an epoch's short last batch would pass for a spike.
         full = ~np.isin(steps, stretch.short_steps)
+        has_spikes = self.checkpoints is not None and not self.setup.problem.convex
         if self._evaluates:
             whole = _padded(_fetched(stretch.whole_losses, len(runs)), len(asked), len(runs))
             whole[is_gone[places]] = np.nan
@@ -111,7 +112,7 @@ class TorchRunner(Runner):
             self.non_finite_step,
             self.nan_step,
             gradient_norm=Signal(steps, norms),
-            batch_loss=None if self.checkpoints is None else Signal(steps[full], losses[full]),
+            batch_loss=Signal(steps[full], losses[full]) if has_spikes else None,
             evaluations=Signal(asked, counts[places, None]) if len(self.seconds) == 1 else None,
             endings={} if budget is None else {budget: self._ending(stretch.finals, budget)},
         )

@@ -23,10 +23,12 @@ class Habits(NamedTuple):
         lower_bound: a loss that the loss's operations show cannot be undercut, or NaN.
         has_other_leaves: whether the gradient also reaches tensors that are not trained.
         has_plain_gradients: whether they are all dense, real, and of the weights' one type.
+        functions: the names of the torch functions that it calls.
         evaluates: whether it works in evaluation mode.
         evaluates_with_gradients: whether the loss itself takes a derivative.
         changes_batches: whether it writes into a batch's tensors.
         takes_any_rows: whether it also works on a batch of another size.
+        changing_buffers: the names of those that a step changes, such as BatchNorm's statistics.
         growth: the power of a batch's rows that the loss grows with: 0 for a mean, 1 for a sum.
         bytes_per_row, flops_per_row: of a training step.
     """
@@ -35,10 +37,12 @@ class Habits(NamedTuple):
     lower_bound: float
     has_other_leaves: bool
     has_plain_gradients: bool
+    functions: set[str]
     evaluates: bool
     evaluates_with_gradients: bool
     changes_batches: bool
     takes_any_rows: bool
+    changing_buffers: list[str]
     growth: float
     bytes_per_row: float
     flops_per_row: float
@@ -54,7 +58,11 @@ def measure(recipe: Recipe, example: Batch) -> tuple[Recipe, Training, Habits]:
     except RuntimeError:
         recipe = dataclasses.replace(recipe, casts_batches=True)
         training, habits = _measure(recipe, example)
-    return dataclasses.replace(recipe, clones_batches=habits.changes_batches), training, habits
+    guards = "binary_cross_entropy" in habits.functions and recipe.device.type != "cpu"
+    recipe = dataclasses.replace(
+        recipe, clones_batches=habits.changes_batches, guards_entropy=guards
+    )
+    return recipe, training, habits
 
 
 def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
@@ -72,7 +80,7 @@ def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
         gradients = [p.grad for p in training.parameters if p.grad is not None]
         training.module.zero_grad()
 
-        _restore(training, buffers)
+        changing = _restore(training, buffers)
         with FlopCounterMode(display=False) as counter:
             again = training.loss_of(training.place(example)).detach()
         _restore(training, buffers)
@@ -85,10 +93,12 @@ def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
         lower_bound=watched.lower_bound,
         has_other_leaves=has_other_leaves,
         has_plain_gradients=len(kinds) == 1 and not training.parameters[0].is_complex(),
+        functions=watched.functions,
         evaluates=needs_gradients is not None,
         evaluates_with_gradients=bool(needs_gradients),
         changes_batches=any(tensor._version != version for tensor, version in versions),
         takes_any_rows=not math.isnan(ratio),
+        changing_buffers=changing,
         growth=min(round(2 * math.log2(ratio)) / 2, 1) if 1 < ratio < math.inf else 0,
         bytes_per_row=(saved + 8 * nested.numbers_in(example)) / rows,
         # The counter does not know every layer, and nearly all use each weight once for a row.
@@ -96,10 +106,17 @@ def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
     )
 
 
-def _restore(training: Training, buffers: dict[str, torch.Tensor]) -> None:
+def _restore(training: Training, buffers: dict[str, torch.Tensor]) -> list[str]:
+    """Put the buffers back. Returns the names of the floating-point ones that had changed."""
+    changed = []
     for name, buffer in training.module.named_buffers():
-        if name in buffers and buffer.shape == buffers[name].shape:
-            buffer.detach().copy_(buffers[name])
+        then = buffers.get(name)
+        if then is None or buffer.shape != then.shape or buffer.layout is not torch.strided:
+            continue
+        if not buffer.equal(then):
+            buffer.detach().copy_(then)
+            changed += [name] if buffer.is_floating_point() else []
+    return changed
 
 
 def _walk(loss: torch.Tensor) -> tuple[set[int], int]:

@@ -47,7 +47,10 @@ class TorchProblem(Custom):
         data, held_out: the training data, and any for validation.
         row_numbers: of the training rows in the user's `x`; None for the user's own batches.
         example: a batch without bad values, on which the module is known to work.
+        evaluates_in_parts: whether a checkpoint may take the rows some at a time.
     """
+
+    evaluates_in_parts = True
 
     def __init__(self, given: TorchModel, source: str, device: str, validation: float) -> None:
         arguments.check(given, validation)
@@ -186,10 +189,9 @@ class TorchProblem(Custom):
             return "device=mps has no float64. Use dtype=float32."
         return None
 
-    def step_flops(self, batch: int | None) -> float:
-        """About how many floating-point operations the gradient of one batch takes."""
-        own = nested.rows_of(self.example) if isinstance(self.data, Loader) else self.rows
-        return (batch or own) * self.habits.flops_per_row
+    def step_rows(self, batch: int | None) -> int:
+        """How many rows a batch has under this setting of `batch_size`."""
+        return nested.rows_of(self.example) if isinstance(self.data, Loader) else batch or self.rows
 
     def _sample(self, rows: int) -> Batch:
         """One batch of about so many rows, or the user's first if theirs cannot be joined."""
@@ -240,8 +242,7 @@ class TorchProblem(Custom):
 
     def _scale(self, batch: Batch, rows: int | None = None) -> float:
         """What turns this batch's loss into that of a step on so many rows."""
-        usual = self.rows if isinstance(self.data, Rows) else nested.rows_of(self.example)
-        return float(((rows or usual) / nested.rows_of(batch)) ** self.habits.growth)
+        return float((self.step_rows(rows) / nested.rows_of(batch)) ** self.habits.growth)
 
     @functools.cached_property
     def sharpness(self) -> float:
@@ -290,7 +291,7 @@ class TorchProblem(Custom):
             centre = self._critical_rate(optimizer, hyperparameters, batch)
             low, high = (centre / _BELOW, centre * _ABOVE) if centre > 0 else (1e-6, 10)
         found = auto_rates.grid(low, high)
-        if self.step_flops(batch) < _COSTLY_STEP:
+        if self.step_rows(batch) * self.habits.flops_per_row < _COSTLY_STEP:
             return found
         marks = "125" if high / low < 2e5 else "12"
         return [rate for rate in found if f"{rate:.1e}"[:3] in (f"{mark}.0" for mark in marks)]

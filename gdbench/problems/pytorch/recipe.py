@@ -42,6 +42,7 @@ class Recipe:
         builds_afresh: whether `module` is a function whose results share nothing.
         casts_batches: whether batches work only once they have the weights' type.
         clones_batches: whether the user's code changes a batch in place.
+        guards_entropy: whether its binary cross-entropy has to be kept from NaN, on a GPU.
     """
 
     given: TorchModel
@@ -51,6 +52,7 @@ class Recipe:
     builds_afresh: bool
     casts_batches: bool = False
     clones_batches: bool = True
+    guards_entropy: bool = False
 
     def isolation(self, seed: int) -> Isolation:
         """The random streams of a trial with this seed."""

@@ -14,6 +14,7 @@ class RuleState:
 
     Attributes:
         weights: what the trials have learnt.
+        gradient: where the caller puts it for the next update.
         point: where the next gradient is to be taken. For most rules it is `weights` itself.
     """
 
@@ -31,13 +32,13 @@ class RuleState:
         for name, index in program.outputs:
             is_vector = program.nodes[index].varies == PER_WEIGHT
             self._values[name] = torch.zeros_like(weights if is_vector else column)
-        self._values |= {"t": column, "w": weights}
+        self._values |= {"t": column, "w": weights, "g": torch.zeros_like(weights)}
         if GRADIENT_AT in self._values:
             self._values[GRADIENT_AT].copy_(weights)
         self._prepare()
 
     def _prepare(self) -> None:
-        self.weights = self._values["w"]
+        self.weights, self.gradient = self._values["w"], self._values["g"]
         self.point = self._values.get(GRADIENT_AT, self.weights)
         nodes = self._program.nodes
         used = self._program.needed_for((i for _, i in self._program.outputs), lambda _: False)
@@ -68,10 +69,10 @@ class RuleState:
         )
         return (OPERATIONS[op].apply or getattr(torch, op))(*operands)
 
-    def update(self, gradient: torch.Tensor, factor: float | torch.Tensor) -> None:
-        """One update, at `factor` times each trial's rate."""
+    def update(self, factor: float | torch.Tensor) -> None:
+        """One update from `gradient`, at `factor` times each trial's rate."""
         self._values["t"] += 1
-        inputs = self._values | {"g": gradient, "lr": self._values["lr"] * factor}
+        inputs = self._values | {"lr": self._values["lr"] * factor}
         outputs = dict(self._program.outputs)
         known = dict(self._fixed)
         for index in self._changing:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from gdbench.errors import InputError
 from gdbench.kernels.layout import Array
@@ -14,6 +15,17 @@ from gdbench.problems.problem import Init
 from gdbench.problems.pytorch.arguments import STEP_FORM
 from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.recipe import Recipe, trainable
+
+_NOTHING = contextlib.nullcontext()
+
+
+class _EntropyGuard(TorchFunctionMode):  # type: ignore[misc]
+    """Has binary cross-entropy return NaN for NaN. On a GPU it would end all later trials."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not nn.functional.binary_cross_entropy:
+            return function(*args, **(kwargs or {}))
+        return function(args[0].nan_to_num(), *args[1:], **(kwargs or {})) + 0 * args[0].sum()
 
 
 class Training:
@@ -60,7 +72,7 @@ class Training:
     def precision(self) -> contextlib.AbstractContextManager[Any]:
         """The context of a forward pass: autocast, if it was asked for."""
         if self.autocast == "none":
-            return contextlib.nullcontext()
+            return _NOTHING
         kind = getattr(torch, self.autocast)
         context: contextlib.AbstractContextManager[Any] = torch.autocast(
             self.recipe.device.type, kind, cache_enabled=False
@@ -75,7 +87,7 @@ class Training:
                 f"With loss, a batch must be a pair (x, y). For this {type(batch).__name__}, "
                 f"say how the loss is computed, as in {STEP_FORM}."
             )
-        with self.precision():
+        with self.precision(), _EntropyGuard() if self.recipe.guards_entropy else _NOTHING:
             loss = step(self.module, batch) if step else self.loss(self.module(batch[0]), batch[1])
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             shape = f" of shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else ""

@@ -42,8 +42,8 @@ class RuleOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """One update. A parameter that got no gradient has a gradient of 0."""
         for group, state in zip(self.param_groups, self._states, strict=True):
             parts = (torch.zeros_like(p) if p.grad is None else p.grad for p in group["params"])
-            gradient = torch.cat([part.to_dense().reshape(-1) for part in parts])
-            state.update(gradient[None], group["lr"])
+            state.gradient[0] = torch.cat([part.to_dense().reshape(-1) for part in parts])
+            state.update(group["lr"])
         self.train()
 
     def train(self) -> None:

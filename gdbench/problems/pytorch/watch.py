@@ -31,12 +31,14 @@ class Watched(NamedTuple):
     Attributes:
         returned: what the module returned, for each time that it was called.
         call: the call of one of torch's loss functions whose result is the loss itself.
+        functions: the names of the torch functions that were called.
         lower_bound: a loss that the operations show cannot be undercut; NaN if they show none.
     """
 
     loss: torch.Tensor
     returned: list[Any]
     call: LossCall | None
+    functions: set[str]
     lower_bound: float
 
     @property
@@ -53,7 +55,7 @@ class Watched(NamedTuple):
 class _Watcher(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.ranges = Ranges()
+        self.ranges, self.functions = Ranges(), set[str]()
         self.calls: list[tuple[torch.Tensor, LossCall]] = []
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -61,6 +63,7 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
         result = function(*args, **options)
         if isinstance(result, torch.Tensor):
             name = getattr(function, "__name__", "").strip("_")
+            self.functions.add(name)
             self.ranges.note(name, args, options, result)
             if name in _LOSSES and len(args) > 1 and not getattr(args[1], "requires_grad", True):
                 call = LossCall(args[0], lambda outputs: function(outputs, *args[1:], **options))
@@ -79,7 +82,9 @@ def watch(training: Training, batch: Batch) -> Watched:
         hook.remove()
     call = next((call for result, call in watcher.calls if result is loss), None)
     least = watcher.ranges.of(loss).low
-    return Watched(loss, returned, call, float(least) if least > -math.inf else math.nan)
+    return Watched(
+        loss, returned, call, watcher.functions, float(least) if least > -math.inf else math.nan
+    )
 
 
 def outputs_of(training: Training, batch: Batch) -> torch.Tensor | None:
