@@ -103,6 +103,8 @@ class _Writer:
             return None
         if (tuned := self._lab.tune(self._like)) is None:
             return None
+        if not options.is_better(Option(tuned.trial, [tuned.row], ""), self._given, 1.5):
+            return None
         whole = self._like.setup.trial(tuned.trial.lr, self._like.iterations)
         found = options.proven(self._lab, whole, self._seeds, {}, confirm=False)
         if not found or not options.is_better(found, self._given, 1.5):
