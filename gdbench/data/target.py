@@ -29,7 +29,8 @@ def examined(dataset: Dataset, is_quantity: bool = False) -> Dataset:
 
 def _few_whole_values(y: Array) -> tuple[Array, Array]:
     """The distinct values and their counts; none if there are many, or any has a fraction."""
-    if not (y % 1).any():
+    # The first rows settle it for most targets.
+    if len(np.unique(y[:1000])) <= _FEW_VALUES and (y == np.rint(y)).all():
         values, counts = np.unique(y, return_counts=True)
         if len(values) <= _FEW_VALUES:
             return values, counts

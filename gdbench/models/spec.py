@@ -1,6 +1,7 @@
 """What a model's kernel is told, and the shape of its weights."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from gdbench.models.losses.loss import Loss
 TILE_ROWS = 72
 TILE_PACKS = 4
 ACTIVATIONS = ("tanh", "relu", "sigmoid")
-_ACTIVATE = {
+_ACTIVATE: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "relu": lambda z: np.maximum(z, 0),
     "sigmoid": lambda z: (1 + np.tanh(z / 2)) / 2,

@@ -7,7 +7,7 @@ from gdbench.kernels.layout import Array
 from gdbench.kernels.memory import load, load_data, store
 from gdbench.kernels.pack import Pack, double, like, where
 from gdbench.models.losses.loss import Loss
-from gdbench.models.matrix import DenseMatrix, Matrix
+from gdbench.models.matrix import Matrix
 from gdbench.models.solvers.least_squares import least_squares
 from gdbench.models.solvers.optimum import Optimum
 
@@ -33,7 +33,8 @@ class Squared(Loss):
         return 2.0
 
     def constant_loss(self, y: Array) -> float:
-        return float(DenseMatrix(y[:, None]).moments()[1][0] ** 2)
+        # Measured from its first value, a constant target has a variance of exactly 0.
+        return float(np.var(y - y[0]))
 
     def curvature(self, outputs: Array, y: Array, slopes: Array, damping: float) -> Array:
         return np.full_like(outputs, 2.0)

@@ -10,7 +10,7 @@ from gdbench import machine, words
 from gdbench.data.dataset import Dataset
 from gdbench.errors import InputError
 from gdbench.kernels.layout import Array, aligned
-from gdbench.models.matrix import DenseMatrix, Matrix, SparseMatrix
+from gdbench.models.matrix import DenseMatrix, Matrix, SparseMatrix, upper_triangle
 
 INTERCEPT = "intercept"
 
@@ -118,7 +118,7 @@ def _orthogonalizer(x: Array) -> Array:
     kept = np.sort(order[: np.count_nonzero(abs(pivoted.diagonal()) > 1e-13)])
     mixing = np.zeros((columns, columns))
     if len(kept):
-        root = np.linalg.qr(triangle[:, kept], "r")
+        root = upper_triangle(triangle[:, kept])
         mixing[np.ix_(kept, kept)] = linalg.solve_triangular(
             root, np.diag(np.sign(root.diagonal()))
         )
