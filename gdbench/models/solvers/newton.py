@@ -76,7 +76,7 @@ class _Objective:
         x, y, slopes = self.x, self.y, point.slopes
         curvature = self.loss.curvature(point.outputs, y, slopes, damping)
         # An old Hessian whitens well enough until the products that it costs would buy a new one.
-        is_due = self._products_since_whitening + 4 > x.gram_cost
+        is_due = self._products_since_whitening + 4 > x.gram_cost * slopes.shape[1]
         if is_due or self._is_wide:
             self._whiten(curvature)
         gradient = self._to_white(x.transposed_times(slopes) + 2 * self.ridge * point.weights)

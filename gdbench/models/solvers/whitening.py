@@ -38,7 +38,9 @@ class Cholesky(Scaling):
         self._kept, self._left_out = order[:rank] - 1, order[rank:] - 1
 
     def _solve(self, values: Array, transpose: bool) -> Array:
-        solution: Array = linalg.solve_triangular(self._root, values, transpose, check_finite=False)
+        if not values.size:
+            return values
+        solution: Array = linalg.lapack.dtrtrs(self._root, values, trans=transpose)[0]
         return solution
 
     def to_white(self, gradient: Array) -> Array:
