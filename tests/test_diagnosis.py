@@ -8,6 +8,7 @@ import pytest
 
 import gdbench
 from benchmarks.faults import functions
+from benchmarks.faults.data import table, tensors
 from benchmarks.faults.program import BLAME, Program, programs_in
 
 CASES = sorted((Path(__file__).parent / "cases" / "faults").glob("*.py"))
@@ -119,3 +120,90 @@ def test_the_sharpness_chart_of_a_quadratic_is_flat_at_its_curvature():
     recommended, failing, edge = (line["y"] for line in chart["series"])
     assert recommended == pytest.approx([10 * advice.recommended["lr"]] * 3, rel=1e-3)
     assert max(recommended) < edge[0] == 2 < failing[0] * 1.001
+
+
+@pytest.mark.slow
+def test_adams_scaled_sharpness_is_the_same_in_numpy_and_pytorch():
+    import torch
+
+    x, y, _ = table()
+    start = np.full(4, 0.5)
+
+    def module():
+        layer = torch.nn.Linear(4, 1, bias=False, dtype=torch.float64)
+        torch.nn.init.constant_(layer.weight, 0.5)
+        return layer
+
+    problems = (
+        gdbench.Function(lambda w: (np.mean((x @ w - y) ** 2), x.T @ (x @ w - y) / 32), start),
+        gdbench.TorchModel(module(), torch.nn.MSELoss(), torch.tensor(x), torch.tensor(y)[:, None]),
+    )
+    for problem in problems:
+        advice = gdbench.advise(problem=problem, optimizer="adam", iterations=40)
+        line, *_, edge = answer(advice)["charts"][-1]["series"]
+        # Adam's first step divides by the size of the first gradient.
+        scales = abs(x.T @ (x @ start - y) / 32) ** -0.5
+        largest = np.linalg.eigvalsh(np.outer(scales, scales) * (x.T @ x / 32))[-1]
+        assert line["y"][0] == pytest.approx(advice.recommended["lr"] * largest, rel=0.02)
+        assert edge["y"][0] == pytest.approx(38)
+
+
+def test_a_harmless_overflow_is_not_blamed():
+    x, _, sign = table()
+
+    def objective(w):
+        gate = 1 / (1 + np.exp(1e4 * x[:, 0]))
+        root = np.sqrt(w @ w)
+        return gate @ sign + root, w / root  # the fault
+
+    program = Program(objective, "", {}, {})
+    problem = gdbench.Function(objective, np.zeros(4))
+    (finding,) = gdbench.advise(problem=problem, optimizer="gd", lr=0.1, iterations=10).findings
+    assert (finding["kind"], finding["where"]) == ("unsafe_arithmetic", program.where)
+
+
+def test_noise_that_is_added_to_a_gradient_is_no_fault():
+    rng = np.random.default_rng(0)
+
+    def advise(factor, noise):
+        problem = gdbench.Function(
+            lambda w: (w @ w, factor * w + rng.normal(0, noise, 3)), [1.0] * 3
+        )
+        return gdbench.advise(problem=problem, optimizer="gd", lr=0.1, iterations=30)
+
+    assert "wrong_gradient" not in kinds(advise(2, noise=0.3))
+    assert kinds(advise(-2, noise=1e-4)) == ["wrong_gradient"]
+
+
+def test_an_unlucky_seed_is_named():
+    advice = gdbench.advise(
+        dataset="xor",
+        model="mlp",
+        optimizer="gd",
+        lr=0.5,
+        iterations=600,
+        seed=range(8),
+        **{"model.hidden": 2},
+    )
+    (finding,) = (f for f in advice.findings if f["kind"] == "unlucky_start")
+    own = advice.table[advice.table["lr"] == 0.5].set_index("seed")["final_loss"]
+    assert own[finding["cure"]["seed"]] < own.max() / 5
+
+
+@pytest.mark.slow
+def test_gradients_that_nothing_uses_are_not_stale():
+    import torch
+
+    x, y, _ = tensors()
+
+    def train(lr):
+        model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 1))
+        optimizer = torch.optim.SGD(model[1].parameters(), lr)
+        while True:
+            optimizer.zero_grad()
+            loss = torch.nn.functional.mse_loss(model(x), y)
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    assert not BLAME.intersection(kinds(gdbench.advise(problem=gdbench.Loop(train), iterations=20)))

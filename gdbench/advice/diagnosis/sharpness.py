@@ -26,6 +26,7 @@ log = logging.getLogger("gdbench")
 Product = Callable[[Array], Array]
 # A point costs about as much as 20 steps, so a chart takes no longer than the runs that it shows.
 _STEPS_PER_POINT, _FEWEST_POINTS, _MOST_POINTS, _LANCZOS_STEPS = 30, 3, 12, 8
+_MOST_NUMBERS_KEPT = 200_000
 
 
 def sharpness_charts(
@@ -33,7 +34,7 @@ def sharpness_charts(
 ) -> list[Chart]:
     """One chart for both trials; none without a known edge and a Hessian."""
     trials = [trial for trial in (recommended, first_failing) if trial]
-    if not trials or math.isnan(edge := _edge(trials[0].setup)):
+    if not trials or math.isnan(edge := _edge(trials[0])):
         return []
     lines = [line for trial in trials if any((line := _line(lab, trial))["y"])]
     if not lines:
@@ -53,19 +54,24 @@ def sharpness_charts(
 
 
 def _is_adam(setup: Setup) -> bool:
-    """Only on a PyTorch module can its steps be read."""
     rule = setup.optimizer
-    is_built_in = isinstance(rule, Rule) and not rule.is_users
-    return is_built_in and rule.name in ("adam", "adamw") and bool(setup.problem.torch_form)
+    return isinstance(rule, Rule) and not rule.is_users and rule.name in ("adam", "adamw")
 
 
-def _edge(setup: Setup) -> float:
+def _edge(trial: Trial) -> float:
+    setup = trial.setup
+    # Where a sharpness is unknown at the start, it is too costly or does not exist.
+    if not setup.problem.sharpness > 0:
+        return math.nan
     if _is_adam(setup):
+        # Outside PyTorch, Adam's state is worked out again from the weights at every step.
+        is_long = trial.iterations * setup.problem.size > _MOST_NUMBERS_KEPT
+        if not setup.problem.torch_form and (is_long or setup.noisy or setup.clip):
+            return math.nan
         beta1 = float(setup.hyperparameters["beta1"])
         return (2 + 2 * beta1) / (1 - beta1)
     limit = setup.optimizer.limit if isinstance(setup.optimizer, Rule) else None
-    # Where a sharpness is unknown at the start, it is too costly or does not exist.
-    return limit(**setup.hyperparameters) if limit and setup.problem.sharpness > 0 else math.nan
+    return limit(**setup.hyperparameters) if limit else math.nan
 
 
 def _line(lab: Lab, trial: Trial) -> Line:
@@ -104,8 +110,16 @@ def _products(trial: Trial, steps: list[int]) -> Iterator[Product]:
         with problem.surroundings(), function.chance(0).active():  # The same batch each time
             return function.at(weights)[1]
 
-    for weights in weights_along(trial, steps):
-        yield _by_differences(gradient, weights)
+    if not _is_adam(trial.setup):
+        yield from (_by_differences(gradient, weights) for weights in weights_along(trial, steps))
+        return
+    own, squares = trial.setup.hyperparameters, np.zeros(problem.size)
+    before = problem.start(trial.setup.init, trial.setup.seed)
+    for step, weights in enumerate(weights_along(trial, list(range(1, steps[-1] + 1))), 1):
+        squares += (1 - own["beta2"]) * (gradient(before) ** 2 - squares)
+        before = weights
+        if step in steps:
+            yield _scaled(_by_differences(gradient, weights), squares, step, trial.setup)
 
 
 def _by_differences(gradient: Product, at: Array) -> Product:
@@ -120,11 +134,15 @@ def _of_a_module(trial: Trial, steps: list[int]) -> Iterator[Product]:
             run.advance_to(step)
             product = run.learner.problem.hessian_product(run.learner.training)
             if _is_adam(trial.setup):
-                from gdbench.advice.diagnosis.pytorch.adam import step_sizes
+                from gdbench.advice.diagnosis.pytorch.adam import mean_squares
 
-                product = _scaled(product, np.sqrt(step_sizes(run.learner)))
+                product = _scaled(product, mean_squares(run.learner), step, trial.setup)
             yield product
 
 
-def _scaled(product: Product, scales: Array) -> Product:
+def _scaled(product: Product, squares: Array, step: int, setup: Setup) -> Product:
+    """Scaled on both sides by the root of Adam's step sizes, which are 0 without a gradient."""
+    own = setup.hyperparameters
+    divisors = np.sqrt(squares / (1 - own["beta2"] ** step)) + own["eps"]
+    scales = np.where(squares > 0, divisors**-0.5, 0)
     return lambda v: scales * product(scales * v)
