@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbench.advice.diagnosis import layers
-from gdbench.advice.diagnosis.cures import STALLED, Cures, best_first, learns, progress
+from gdbench.advice.diagnosis.cures import POOR, STALLED, Cures, best_first, learns, progress
 from gdbench.advice.diagnosis.probes import read_layers
 from gdbench.advice.lab import Result
 from gdbench.results.columns import Outcome, Row
@@ -66,7 +66,10 @@ def blocked_gradient(result: Result, cures: Cures) -> Mechanism | None:
     # Where the signal fades with depth, biases decide the last layers, and many units idle.
     has_faded = layer.activation == "relu" and layer.idle < 1 and layers.vanishing(first, False)
     was_killed = any(progress(cure.row) > progress(row) + 0.3 for cure in cures.lower_rate())
-    if layer.idle >= least and not has_faded and (is_stalled or was_killed or at_start >= _IDLE):
+    # A trained classifier's own sigmoid saturates, and its loss has little left to lose.
+    may_be_trained = layer is last.layers[-1] and np.isnan(row["constant_loss"]) and not is_constant
+    is_harmed = is_stalled or was_killed or (at_start >= _IDLE and progress(row) < POOR)
+    if layer.idle >= least and is_harmed and not (has_faded or may_be_trained):
         finding = layers.dead_units(layer, last.step, from_start=at_start >= least)
         tried = cures.other_seeds() if at_start >= least else cures.lower_rate()
         is_cut = layer.activation == "relu" and at_start == 1 and is_constant and not tried
