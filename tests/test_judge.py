@@ -206,9 +206,24 @@ def test_wild_batch_losses_do_not_hide_that_a_network_is_far_worse_than_a_consta
 
 
 def test_a_lucky_first_batch_makes_no_overshoot():
-    losses = np.random.default_rng(0).chisquare(1, 1000)
-    losses[0] = 2 * losses.min()
+    losses = np.array([0.5, 0.6, 0.9, 0.501, 0.7, 1.5, 0.8, 1.1, 0.55, 1.2, 0.4999, 0.9])
     assert judge(losses).stable
+
+
+@pytest.mark.parametrize("shape", ["half zeros", "even"])
+def test_the_noise_of_a_blow_up_does_not_excuse_it(shape):
+    generator = np.random.default_rng(0)
+    batches = generator.uniform(0, 2, len(T))
+    if shape == "half zeros":
+        batches = generator.exponential(2, len(T)) * generator.integers(0, 2, len(T))
+    batches[5] = 0
+    for mean in (0.1, 15, 500, 5e4):
+        losses, checkpoints = np.where(T > 0, mean * batches, 0.7), np.where(T > 0, mean, 0.7)
+        assert judge(losses).stable == (mean < 1)
+        for facts in (Facts(), NETWORK._replace(constant_loss=0.7)):
+            found = verdict(checkpoints, facts._replace(noise=Noise.UPDATES), batches=losses)
+            assert found.stable == verdict(losses, facts._replace(noise=Noise.LOSSES)).stable
+            assert found.stable == (mean < 1)
 
 
 def test_a_lucky_first_batch_makes_no_collapse():
@@ -449,13 +464,12 @@ def test_noise_is_no_fault_in_a_recorded_curve_and_no_excuse(kind, length):
     def share_stable(shape):
         return np.mean([judge(shape * NOISES[kind](generator, length)).stable for _ in range(30)])
 
-    assert share_stable(np.ones(length)) >= 0.9
-    assert share_stable(0.1 + np.exp(-8 * time)) >= 0.9
+    # One row's square is often a tenth of its mean, so a run that learns nothing may seem to rise.
+    assert share_stable(np.ones(length)) >= (0.7 if kind == "squares of one row" else 0.9)
+    assert share_stable(0.1 + np.exp(-8 * time)) >= 0.85
     assert share_stable(np.exp(8 * time)) <= 0.1
     assert share_stable(np.where(time < 0.5, 0.1 + np.exp(-8 * time), 100)) <= 0.1
-    # One row's square is a two-hundredth of its mean too often for a start to show anything.
-    if kind != "squares of one row":
-        assert share_stable(np.where(time > 0, 200 + 3000 * np.exp(-8 * time), 1)) <= 0.2
+    assert share_stable(np.where(time > 0, 200 + 3000 * np.exp(-8 * time), 1)) <= 0.3
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ _LARGEST_ROUNDING = 2e-6
 _AT_OPTIMUM = 1e-3
 # How many scales above a lucky first batch the true starting loss may lie.
 _LUCKY_START = 50
-_SKEWED = 1.75
 
 
 def _throw(run: Evidence) -> Array:
@@ -30,8 +29,7 @@ def _throw(run: Evidence) -> Array:
         chance = (2 + 20 / run.spread.points) * np.maximum(run.spread.above, run.noise)
         if not run.is_predictor:
             # Skewed noise grows with the loss, so the first batch may have been far below the rest.
-            is_skewed = run.spread.above > _SKEWED * run.spread.below
-            chance += np.where(is_skewed, _LUCKY_START * run.scale, 0)
+            chance += np.where(run.spread.is_skewed, _LUCKY_START * run.scale, 0)
         throw -= np.where(run.noisy, chance, 0)
     return throw
 

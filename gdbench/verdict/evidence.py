@@ -2,31 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
+from gdbench.verdict.samples import Spread
 from gdbench.verdict.tally import Summary
 from gdbench.verdict.yardstick import Yardstick
 
-_FEW_POINTS = 4
-
-
-class Spread(NamedTuple):
-    """The lowest of some samples, and how far they reach below and above their mean."""
-
-    low: Array
-    below: Array
-    above: Array
-    points: Array
-
-    @property
-    def further_below(self) -> Array:
-        """How much lower than the lowest one more sample could be by chance."""
-        further: Array = self.below * (0.05 + 10 / self.points)
-        return further
+_FEW_POINTS, _MANY_POINTS = 4, 100
+# A lucky first batch seldom lies this many times nearer to the bottom than the mean does.
+_BEYOND_LUCK = 10
 
 
 @dataclass(frozen=True)
@@ -134,16 +121,29 @@ class Evidence:
         if not self.is_any_noisy:
             return above
         clearly = self.end - self.noise_of_mean > start + self.noise
-        # Wild noise may hide that. It cannot hide that the loss never comes back to its start,
+        # Wild noise may hide that. It cannot hide that the loss never comes back to its start.
         stays_above = self.spread.low - self.spread.further_below > start + self.resolution
         is_unsteady = np.ptp(series.mean, axis=0) > 2 * self.noise_of_mean
         stays_above |= is_unsteady & (series.low[1:].min(axis=0) > start + self.resolution)
-        # or that it is far worse than a constant prediction too.
-        worst = np.maximum(start, self.yardstick.facts.constant_loss)
-        is_exact = self.yardstick.facts.noise is Noise.UPDATES
+        return np.where(self.noisy, clearly | stays_above | self._ends_far_above_start, above)
+
+    @property
+    def _ends_far_above_start(self) -> Array:
+        """Whether the late mean is out of all proportion to the start, however noisy it is."""
+        start, facts, spread = self.seen.start, self.yardstick.facts, self.spread
+        is_exact = facts.noise is Noise.UPDATES
         at_least = self.seen.low[-1] if is_exact else self.end - self.noise_of_mean
-        is_far = at_least > worst + (worst - self.yardstick.bottom) / 2
-        return np.where(self.noisy, clearly | stays_above | is_far, above)
+        # The start may be a lucky batch, which these are not.
+        sure = np.fmax(facts.constant_loss, getattr(facts, "start_ceiling", np.nan))
+        if is_exact and self.samples is not None:
+            sure = np.fmax(sure, start)
+        bar = np.maximum(start, sure)
+        far: Array = at_least > bar + (bar - self.bottom) / 2
+        if np.isnan(sure).all() and not is_exact:
+            # With most samples near the bottom, the mean is all that shows a blow-up.
+            far = at_least - self.bottom > _BEYOND_LUCK * (start - self.bottom)
+            far &= spread.is_skewed | (spread.points >= _MANY_POINTS)
+        return far
 
     @cached_property
     def unskilled(self) -> Array:

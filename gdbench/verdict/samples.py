@@ -1,5 +1,7 @@
 """Losses that are random samples, such as each batch's own: their local means, and their noise."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gdbench.kernels.layout import Array
@@ -8,6 +10,27 @@ from gdbench.kernels.layout import Array
 # steps at every one.
 _FEWEST_TURNS, _MOST_TURNS = 0.3, 0.97
 _FEW_POINTS = 16
+_SKEWED = 1.75
+
+
+class Spread(NamedTuple):
+    """The lowest of some samples, and how far they reach below and above their mean."""
+
+    low: Array
+    below: Array
+    above: Array
+    points: Array
+
+    @property
+    def further_below(self) -> Array:
+        """How much lower than the lowest one more sample could be by chance."""
+        further: Array = self.below * (0.05 + 10 / self.points)
+        return further
+
+    @property
+    def is_skewed(self) -> Array:
+        """Whether they reach much further above their mean than below it."""
+        return self.above > _SKEWED * self.below
 
 
 class LocalMeans:
