@@ -17,7 +17,8 @@ def pip(*words):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_an_experiment(source):
+def test_an_installed_copy_runs_an_experiment(source, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create("env")
     python = Path("env/bin/python").absolute()
     # The dependencies are borrowed. The checkout, which another .pth file names, is not.
