@@ -141,7 +141,8 @@ class Evidence:
         far: Array = at_least > bar + (bar - self.bottom) / 2
         if np.isnan(sure).all() and not is_exact:
             # With most samples near the bottom, the mean is all that shows a blow-up.
-            far = at_least - self.bottom > _BEYOND_LUCK * (start - self.bottom)
+            lasting = self.seen.mean[-3:].min(axis=0)
+            far = lasting - self.bottom > _BEYOND_LUCK * (start - self.bottom)
             far &= spread.is_skewed | (spread.points >= _MANY_POINTS)
         return far
 
