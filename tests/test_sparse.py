@@ -1,5 +1,6 @@
 """Sparse data gives the results of the same data dense, and is never filled in."""
 
+import importlib
 import tracemalloc
 
 import numpy as np
@@ -12,6 +13,7 @@ from gdbench.data import dataset, sources
 from gdbench.errors import InputError
 from gdbench.models import matrix
 from gdbench.models.solvers import newton
+from gdbench.optimizers.idle import ignores_idle_weights
 
 NUMBERS = ["final_loss", "optimum_loss", "lr_limit", "validation_loss", "nan_step"]
 
@@ -146,3 +148,18 @@ def test_many_valued_categories_stay_sparse():
     found = sources.read(frame, categorical="shop")
     expected = pd.get_dummies(frame.drop(columns="y"), prefix_sep="=", dtype=float)
     np.testing.assert_array_equal(found.x.toarray(), expected[list(found.features)])
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "ignores"),
+    [
+        ("gd", {}, True),
+        ("adagrad", {"eps": 1e-10}, True),
+        ("adagrad", {"eps": 0.0}, False),
+        ("momentum", {"momentum": 0.9}, False),
+        ("rmsprop", {}, False),
+    ],
+)
+def test_which_rules_may_skip_the_weights_that_a_batch_lacks(name, own, ignores):
+    rule = getattr(importlib.import_module(f"gdbench.optimizers.rules.{name}"), name)
+    assert ignores_idle_weights(rule.program, rule.defaults | own) == ignores

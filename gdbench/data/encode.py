@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from typing import Any
 
 import numpy as np
 
-from gdbench import machine, words
+from gdbench import words
 from gdbench.data import cells, names
 from gdbench.data.column import Column, ColumnReader, opaque_content
-from gdbench.data.dataset import LARGEST, Dataset, is_worth_sparse
-from gdbench.data.table import Reading, Table, require_room
+from gdbench.data.dataset import LARGEST, Dataset
+from gdbench.data.features import feature_matrix
+from gdbench.data.table import Reading, Table
 from gdbench.data.target import examined
 from gdbench.errors import InputError
 from gdbench.kernels.layout import Array
@@ -64,7 +64,7 @@ def encode(table: Table, reading: Reading, source: str) -> Dataset:
     y, classes = _compact(used.pop(target), kept)
     if len(classes) == 1:
         raise InputError(f"The target {table.names[target]} is {classes[0]!r} in every row.")
-    x, features, first_levels = _features(table, used, kept)
+    x, features, first_levels = feature_matrix(table, used, kept)
     lines = table.lines[kept]
     dataset = Dataset(
         x, y, features, table.names[target], classes, first_levels, lines, tuple(notes), source
@@ -181,53 +181,3 @@ def _compact(column: Column, kept: Array) -> tuple[Array, tuple[str, ...]]:
         return np.ascontiguousarray(values, float), ()
     occurring, indices = np.unique(values, return_inverse=True)
     return indices.astype(float), tuple(column.levels[int(level)] for level in occurring)
-
-
-def _features(
-    table: Table, used: dict[int, Column], kept: Array
-) -> tuple[Any, tuple[str, ...], tuple[int, ...]]:
-    features: list[str] = []
-    places, first_levels = [], []
-    for j, column in used.items():
-        levels = np.unique(column.values[kept]) if column.levels else None
-        places.append((len(features), column.values, levels))
-        if levels is None:
-            features.append(table.names[j])
-        else:
-            first_levels.append(len(features))
-            features += [f"{table.names[j]}={column.levels[int(level)]}" for level in levels]
-    rows = np.flatnonzero(kept)
-    if is_worth_sparse(len(rows) * len(places), len(rows), len(features)):
-        return _sparse_features(places, rows, len(features)), tuple(features), tuple(first_levels)
-    if first_levels:
-        require_room(len(rows), len(features))
-    x = np.empty((len(rows), len(features)))
-
-    def fill(span: slice) -> None:
-        for start in range(span.start, min(span.stop, len(rows)), 4096):
-            part = slice(start, min(start + 4096, span.stop))
-            for place, values, levels in places:
-                if levels is None:
-                    x[part, place] = values[rows[part]]
-                else:
-                    x[part, place : place + len(levels)] = values[rows[part], None] == levels
-
-    machine.over_rows(fill, *x.shape)
-    return x, tuple(features), tuple(first_levels)
-
-
-def _sparse_features(places: list[tuple[int, Array, Array | None]], rows: Array, width: int) -> Any:
-    """A sparse matrix with a value for each row and column of the table.
-
-    `places` holds each column's first feature, its values, and its levels if it has any.
-    """
-    from scipy import sparse
-
-    data, columns = np.ones((len(rows), len(places))), np.empty((len(rows), len(places)), int)
-    for j, (place, values, levels) in enumerate(places):
-        if levels is None:
-            data[:, j], columns[:, j] = values[rows], place
-        else:
-            columns[:, j] = place + levels.searchsorted(values[rows])
-    starts = np.arange(len(rows) + 1) * len(places)
-    return sparse.csr_array((data.ravel(), columns.ravel(), starts), shape=(len(rows), width))

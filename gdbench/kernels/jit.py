@@ -27,6 +27,7 @@ _COMPILED_SOURCES = (
     "engines/lanes/feeds.py",
     "engines/lanes/loop.py",
     "engines/lanes/sampler.py",
+    "optimizers/compiled.py",
     "verdict/statistics.py",
 )
 _lock = threading.RLock()
@@ -49,7 +50,7 @@ def specialized(function: Callable[..., Any], **helpers: Kernel) -> Callable[...
     """
     copy = FunctionType(function.__code__, function.__globals__ | helpers, function.__name__)
     # numba names machine code, in memory and on disk, after this.
-    names = [part.py_func.__qualname__ for part in helpers.values()]
+    names = [part.__module__.rpartition(".")[2] + part.__qualname__ for part in helpers.values()]
     copy.__qualname__ = "_".join([function.__qualname__, *names])
     return copy
 

@@ -94,3 +94,12 @@ class Model:
             values[-1] = _ACTIVATE[self.activation](values[-1])
             values.append(values[-1] @ layer[..., :-1, :] + layer[..., -1:, :])
         return values
+
+    def output_spread(self, weights: Array, x: Array) -> Array:
+        """For each row of `weights`, the outputs' largest standard deviation over their size."""
+        spreads = []
+        for start in range(0, len(weights), LANES):
+            outputs = self.forward(weights[start : start + LANES], x)[-1]
+            size = abs(outputs).max(axis=(1, 2), keepdims=True)
+            spreads.append((outputs / np.where(size == 0, 1, size)).std(axis=1).max(axis=1))
+        return np.concatenate(spreads)

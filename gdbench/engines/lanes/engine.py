@@ -5,7 +5,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from gdbench.engines.engine import Block, Cohort, Engine, Runner, Trajectory
-from gdbench.engines.lanes.method import Method, count_rows, lanes_for_one, steps_on_sparse
+from gdbench.engines.lanes.method import (
+    Method,
+    count_rows,
+    lanes_for_one,
+    steps_on_sparse,
+    updates_only_touched,
+)
 from gdbench.engines.lanes.runner import LaneRunner
 from gdbench.kernels.layout import LANES, Array
 from gdbench.optimizers.rule import Rule
@@ -37,7 +43,9 @@ def _pack_work(trajectory: Trajectory) -> float:
     # A sparse value's weight is somewhere in memory, and takes several times as long.
     x = table.design.matrix
     share = 4 * x.stored / math.prod(x.shape) if steps_on_sparse(setup) else 1
-    return (2 * count_rows(setup) * share + 10) * table.size + 50
+    reading = 2 * count_rows(setup) * share * table.size
+    is_lazy = setup.clip is None and updates_only_touched(setup)
+    return reading + (2 * reading if is_lazy else 10 * table.size) + 50
 
 
 class LaneEngine(Engine):

@@ -44,6 +44,20 @@ def _rows_for(setup: Setup) -> Rows:
     return table.training if setup.batch or setup.solo else table.fewest
 
 
+def updates_only_touched(setup: Setup) -> bool:
+    """Whether a step may skip the weights of the columns that its sparse batch lacks."""
+    table, rule = setup.problem.table_form, setup.optimizer
+    assert table and isinstance(rule, Rule)
+    x = table.training.x
+    return (
+        isinstance(x, SparseMatrix)
+        and (setup.batch or table.rows) * x.stored / table.rows < x.shape[1] / 2
+        and not (setup.batch is None or table.l2 or x.offset.any())
+        and compile_rule(rule.program, True).is_elementwise
+        and ignores_idle_weights(rule.program, setup.hyperparameters)
+    )
+
+
 def lanes_for_one(setup: Setup) -> Lanes:
     """The best use of the lanes for a trial that has them all to itself."""
     table, rule = setup.problem.table_form, setup.optimizer
@@ -138,14 +152,7 @@ class Method:
         """Room to list the weights that a sparse batch touches; none if all must be updated."""
         x, table, batch = self.rows.x, self.table, self.setup.batch
         assert isinstance(x, SparseMatrix)
-        is_enough = (
-            batch
-            and batch * x.stored / table.rows < x.shape[1] / 2
-            and not (table.l2 or x.offset.any())
-            and self.rule.is_elementwise
-            and all(ignores_idle_weights(self._program, own.hyperparameters) for own in setups)
-        )
-        if not batch or not is_enough:
+        if not batch or not all(map(updates_only_touched, set(setups))):
             return np.empty(0, np.int64)
         longest = int(np.diff(x.csr.indptr).max())
         return np.empty(1 + batch * longest * table.model.widths[-1], np.int64)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gdbench.kernels.layout import Array
 
 
@@ -19,3 +21,13 @@ class Optimum(NamedTuple):
     weights: Array | None = None
     flat: Array | None = None
     at_infinity: bool = False
+
+    def distances(self, weights: Array) -> Array:
+        """Each row's distance from the nearest optimum, relative to that of the origin."""
+        if self.weights is None:
+            return np.full(len(weights), np.nan)
+        apart = np.vstack([weights - self.weights, self.weights])
+        if self.flat is not None:
+            apart -= apart @ self.flat @ self.flat.T
+        lengths: Array = np.linalg.norm(apart, axis=1)
+        return lengths[:-1] / (lengths[-1] or 1)

@@ -12,7 +12,7 @@ from gdbench.data.target import quantity_notes, suitable_model, targets
 from gdbench.errors import InputError
 from gdbench.facts import Limit
 from gdbench.hashing import fingerprint
-from gdbench.kernels.layout import LANES, Array
+from gdbench.kernels.layout import Array
 from gdbench.models.losses import LOSSES
 from gdbench.models.matrix import DenseMatrix
 from gdbench.models.solvers.optimum import Optimum
@@ -106,7 +106,7 @@ class Supervised(Problem):
         return None
 
     def scores(self, weights: Array, dtype: str) -> Mapping[str, Array]:
-        columns = {"weight_error": self.weight_errors(weights)}
+        columns = {"weight_error": self.optimum.distances(weights)}
         if len(self.design.held_out):
             count = len(self.design.held_out)
             loss, hits = self._held_out.totals(self.model, weights, dtype)
@@ -175,26 +175,10 @@ class Supervised(Problem):
     def constant_loss(self) -> float:
         return self.model.loss.constant_loss(self.y) * self.rows * self.factor_for(self.rows)
 
-    def weight_errors(self, weights: Array) -> Array:
-        """Each row's distance from the nearest optimum, relative to that of the origin."""
-        best, flat = self.optimum.weights, self.optimum.flat
-        if best is None:
-            return np.full(len(weights), np.nan)
-        apart = np.vstack([weights - best, best])
-        if flat is not None:
-            apart -= apart @ flat @ flat.T
-        distances: Array = np.linalg.norm(apart, axis=1)
-        return distances[:-1] / (distances[-1] or 1)
-
     def output_spread(self, weights: Array) -> Array:
-        """For each row of `weights`, the outputs' largest standard deviation over their size."""
+        """`Model.output_spread` on a sample of the training rows."""
         sample = self.design.dense(slice(None, None, math.ceil(self.rows / _SAMPLE_ROWS)))
-        spreads = []
-        for some in np.array_split(weights, math.ceil(len(weights) / LANES)):
-            outputs = self.model.forward(some, sample)[-1]
-            size = abs(outputs).max(axis=(1, 2), keepdims=True)
-            spreads.append((outputs / np.where(size == 0, 1, size)).std(axis=1).max(axis=1))
-        return np.concatenate(spreads)
+        return self.model.output_spread(weights, sample)
 
     def evaluate(self, weights: Array, dtype: str) -> tuple[Array, Array]:
         """The training loss, and the share of right classes, at each row of `weights`."""
