@@ -21,7 +21,7 @@ from gdbench.results.record import Cause
 from gdbench.session.live import Session
 
 if TYPE_CHECKING:
-    from gdbench.report.digest import Digest
+    from gdbench.report.contents import Report
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Advice:
     findings: list[Cause]
     summary: pd.DataFrame
     table: pd.DataFrame
-    _digest: "Digest" = field(compare=False)
+    _report: "Report" = field(compare=False)
 
     def __repr__(self) -> str:
         return self.text
@@ -49,7 +49,7 @@ class Advice:
     def _repr_html_(self) -> str:
         from gdbench.report import html
 
-        return html.embedded(self._digest)
+        return html.embedded(self._report)
 
 
 def sweep(**settings: Any) -> pd.DataFrame:
@@ -73,19 +73,19 @@ def advise(**settings: Any) -> Advice:
     """
     from gdbench.report import terminal
 
-    digest = run(advice_outline(Request.from_keywords(settings)), searching=True)
-    answers = digest.record["answers"]
+    report = run(advice_outline(Request.from_keywords(settings)), searching=True)
+    answers = report.record["answers"]
     findings = [finding for answer in answers for finding in answer["findings"]]
-    text, recommended = terminal.render(digest), answers[0]["recommended"]
-    return Advice(text, recommended, findings, digest.frame, digest.table, digest)
+    text, recommended = terminal.render(report), answers[0]["recommended"]
+    return Advice(text, recommended, findings, report.frame, report.table, report)
 
 
 def run(
     plan: Outline,
     searching: bool = False,
-    show: Callable[["Digest"], None] = lambda _: None,
-    saved: Callable[["Digest", Path], None] = lambda *_: None,
-) -> "Digest":
+    show: Callable[["Report"], None] = lambda _: None,
+    saved: Callable[["Report", Path], None] = lambda *_: None,
+) -> "Report":
     """Run a sweep, record it, and write its files. A command does all three unasked.
 
     `show` is called before anything is written, so that a full disk cannot lose the answer, and
@@ -107,28 +107,28 @@ def run(
         if is_command or options["tracking.uri"]:
             address = Address.of(options)
             recorder = Recorder(stack.enter_context(Connection(address)), name, options["rerun"])
-        digest = _conclude(Session(Planner(plan), recorder, out), searching, name)
-        show(digest)
+        report = _conclude(Session(Planner(plan), recorder, out), searching, name)
+        show(report)
         if keeps_files:
             try:
-                saving.save(digest, out, recorder)
+                saving.save(report, out, recorder)
             except StoreError:
-                saved(digest, out)
+                saved(report, out)
                 raise
-            saved(digest, out)
+            saved(report, out)
         elif recorder:
             try:
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                saving.save(digest, scratch, recorder)
+                saving.save(report, scratch, recorder)
             except StoreError:  # Files that were not asked for are kept if nothing else is.
-                saving.save(digest, out, recorder)
-    return digest
+                saving.save(report, out, recorder)
+    return report
 
 
-def _conclude(session: Session, searching: bool, name: str) -> "Digest":
+def _conclude(session: Session, searching: bool, name: str) -> "Report":
     from gdbench.advice import answers, pictures
     from gdbench.advice.inquiry import Inquiry
-    from gdbench.report.digest import Digest
+    from gdbench.report.contents import Report
     from gdbench.session import record
 
     inquiry = Inquiry(session, searching)
@@ -138,4 +138,4 @@ def _conclude(session: Session, searching: bool, name: str) -> "Digest":
         described["edges"], described["answers"] = inquiry.edges, answers.answers(inquiry)
         with machine.serial_blas():
             described["pictures"] = pictures.pictures(session, inquiry.summary)
-    return Digest(inquiry.summary, described)
+    return Report(inquiry.summary, described)

@@ -110,6 +110,7 @@ class Setup:
             lower_bound=problem.lower_bound,
             constant_loss=problem.constant_loss,
             untrained_loss=problem.untrained_loss,
+            start_ceiling=problem.start_ceiling,
             target_loss=math.nan if self.target_loss is None else self.target_loss,
             tol=self.tol,
             noise=self.noise,

@@ -12,7 +12,7 @@ import servers
 
 from gdbench.cli.main import run
 from gdbench.report import html, markdown
-from gdbench.report.digest import Digest
+from gdbench.report.contents import Report
 from gdbench.report.summary import Summary
 from gdbench.session.saving import read_folder
 
@@ -109,13 +109,13 @@ def swept(folder, words):
 
 def doctored(source, target, change):
     """Write a sweep's reports anew, once `change` has altered its table and its record."""
-    digest = read_folder(source)
-    table, record = digest.table.copy(), digest.record
+    report = read_folder(source)
+    table, record = report.table.copy(), report.record
     change(table, record)
-    digest = Digest(Summary(table, record["edges"]), record)
+    report = Report(Summary(table, record["edges"]), record)
     target.mkdir(exist_ok=True)
-    (target / "report.html").write_text(html.render(digest), "utf-8")
-    (target / "report.md").write_text(markdown.render(digest), "utf-8")
+    (target / "report.html").write_text(html.render(report), "utf-8")
+    (target / "report.md").write_text(markdown.render(report), "utf-8")
     return target
 
 

@@ -174,6 +174,11 @@ def test_when_nothing_learns_nothing_is_recommended():
     assert advice.summary.edge_lr.isna().all() and "gdbench" not in advice.text
 
 
+def test_a_start_at_the_optimum_has_nothing_to_learn():
+    advice = gdbench.advise(dataset="xor", optimizer="gd", iterations=100)
+    assert advice.recommended is None and "try model=mlp" in said(advice)
+
+
 def test_seeds_that_do_not_learn_are_counted(cli):
     words = "dataset=xor model=mlp model.hidden=2 optimizer=adam lr=0.05 seed=range(10)"
     ran = cli(*words.split())

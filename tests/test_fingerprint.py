@@ -179,3 +179,19 @@ def test_torch_modules_and_loaders():
     first, second = ([fingerprint(make()) for make in makers] for _ in range(2))
     assert first == second
     assert len(set(first)) == len(makers)
+
+
+@pytest.mark.slow
+def test_torchs_default_type_counts():
+    import torch
+
+    def build():
+        return torch.nn.Linear(2, 1)
+
+    usual = usercode.fingerprint(build)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert usercode.fingerprint(build) != usual
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert usercode.fingerprint(build) == usual

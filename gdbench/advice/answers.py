@@ -131,6 +131,8 @@ class _Writer:
         inquiry, subject, lead = self._inquiry, self._subject, self._cure or self._given
         if self._diagnosis.not_the_rate:
             yield self._diagnosis.not_the_rate
+        elif lead and not self._cure and self._findings and self._findings[0].remedy:
+            yield sentences.code_first(self._findings[0])
         elif not lead:
             yield from why_no_rate(inquiry, subject)
         if lead:

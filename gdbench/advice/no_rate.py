@@ -23,6 +23,19 @@ def why_no_rate(inquiry: Inquiry, subject: Subject) -> Iterator[str]:
         yield from _almost(inquiry, subject, learning)
     elif all(row["outcome"] == Outcome.ERROR for row in rows):
         yield f"Every trial crashed, so no rate is recommended. The first: {rows[0]['error']}"
+    elif any(row["steps_to_tol"] == 0 for row in rows):
+        loss, constant = rows[0]["start_loss"], rows[0]["constant_loss"]
+        is_linear = inquiry.first_trial(subject).setup.problem.convex
+        beyond = (
+            " No linear model beats a constant here: try model=mlp."
+            if is_linear and loss > 0.999 * constant
+            else ""
+        )
+        yield (
+            f"Nothing learns, so no rate is recommended: the loss of {number(loss)} at the start "
+            f"is already the least.{beyond}"
+        )
+        return
     elif stable := [row for row in rows if row["stable"]]:
         best = min(stable, key=lambda row: row["final_loss"])
         constant = best["constant_loss"]

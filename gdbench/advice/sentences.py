@@ -12,6 +12,7 @@ from gdbench.engines.blocks import step_work
 from gdbench.kernels.layout import Array
 from gdbench.report import causes, phrases
 from gdbench.results.columns import LimitKind, Outcome, Row
+from gdbench.results.finding import Finding
 from gdbench.search import policy
 from gdbench.search.groups import Group
 from gdbench.words import number
@@ -29,6 +30,12 @@ def headline(option: Option) -> str:
     use = f"{action} and use {option.named}" if change else f"Use {option.named}"
     speed = phrases.converged(option.rows)
     return f"{use}: it {speed}." if speed else f"{use}."
+
+
+def code_first(finding: Finding) -> str:
+    """Opens an answer whose rate is the best only for code that has a fault."""
+    place = f" at {finding.where}" if finding.where else ""
+    return f"First fix the code{place}. {finding.remedy} What follows is for the code as it is."
 
 
 def second_best(given: Option, cure: Option) -> str:

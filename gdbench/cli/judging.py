@@ -40,7 +40,7 @@ def judge(request: Request, sources: Sequence[str], given: argparse.Namespace) -
             address = Address.of(options | named)
             experiment = stack.enter_context(open_experiment(address))
             found = read_rows(experiment, address.experiment, choices)
-        digest = sweep.digest_of(found, name, command, address)
+        digest = sweep.report_of(found, name, command, address)
         show_answer(digest)
         print(f"\n{_listing(found.rows)}", flush=True)
         saving.save(digest, out, None)

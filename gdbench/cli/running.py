@@ -11,20 +11,20 @@ from gdbench.plan.request import Request
 from gdbench.results.columns import Outcome
 
 if TYPE_CHECKING:
-    from gdbench.report.digest import Digest
+    from gdbench.report.contents import Report
     from gdbench.trials import Trial
 
 _MOST_LISTED = 60
 
 
-def show_answer(digest: "Digest") -> None:
+def show_answer(report: "Report") -> None:
     """Print a sweep's answer and its table of rates."""
     from gdbench.report import terminal
 
-    print(terminal.render(digest), flush=True)
+    print(terminal.render(report), flush=True)
 
 
-def show_files(_: "Digest", out: Path) -> None:
+def show_files(_: "Report", out: Path) -> None:
     """Print where a sweep's files are."""
     print()
     if (out / "report.html").exists():
@@ -33,10 +33,10 @@ def show_files(_: "Digest", out: Path) -> None:
         print(words.printable(f"Tables: {out / 'results.csv'}, summary.csv"))
 
 
-def show_report(digest: "Digest", out: Path) -> None:
+def show_report(report: "Report", out: Path) -> None:
     """Print a sweep's answer, and where its files are."""
-    show_answer(digest)
-    show_files(digest, out)
+    show_answer(report)
+    show_files(report, out)
 
 
 def run(request: Request, searching: bool) -> int:
@@ -47,20 +47,20 @@ def run(request: Request, searching: bool) -> int:
 
     folders: list[Path] = []
 
-    def saved(digest: "Digest", out: Path) -> None:
+    def saved(report: "Report", out: Path) -> None:
         folders.append(out)
-        show_files(digest, out)
+        show_files(report, out)
 
-    digest = api.run(planned, searching, show_answer, saved)
-    record = digest.record
+    report = api.run(planned, searching, show_answer, saved)
+    record = report.record
     print(
         words.printable(f"MLflow: {record['store']}; open it with {ui.command(record, *folders)}")
     )
     # A crash at a rate that only the search asked for marks an edge, and is no failure.
-    crashed = digest.table["outcome"] == Outcome.ERROR.value
+    crashed = report.table["outcome"] == Outcome.ERROR.value
     if searching:
         given = {rate for grid in planned.grids for rate in grid.axes["lr"]}
-        crashed &= digest.table["lr"].isin(given) | bool(crashed.all())
+        crashed &= report.table["lr"].isin(given) | bool(crashed.all())
     return int(crashed.any())
 
 

@@ -12,7 +12,7 @@ from gdbench.errors import InputError, unknown
 from gdbench.plan.outline import outline
 from gdbench.plan.request import OPTIONS, Options, Request
 from gdbench.report import files
-from gdbench.report.digest import Digest
+from gdbench.report.contents import Report
 from gdbench.report.summary import Summary
 from gdbench.session import folder, saving
 from gdbench.tracking import ui as mlflow_ui
@@ -66,9 +66,9 @@ def report(request: Request, sweep: str | None) -> int:
     with Connection(address) as connection:
         results, record = connection.call(lambda store: saving.fetch(store, name))
     out = folder.choose(options["out"], folder.new_name())
-    digest = Digest(Summary(results, record["edges"]), record)
-    saving.save(digest, out, None)
-    show_report(digest, out)
+    report = Report(Summary(results, record["edges"]), record)
+    saving.save(report, out, None)
+    show_report(report, out)
     return 0
 
 
@@ -77,13 +77,13 @@ def sync(request: Request, given: str | None) -> int:
     if not given:
         raise InputError("Name the sweep's folder: gdbench sync DIR")
     options, out = store_options(request), Path(given)
-    digest = saving.read_folder(out)
-    if digest.record["command"].startswith("gdbench judge"):
+    report = saving.read_folder(out)
+    if report.record["command"].startswith("gdbench judge"):
         raise InputError(
             f"{out} holds verdicts on runs made elsewhere, which are not gdbench's to record. "
             "To add them to those runs, use gdbench judge --tag."
         )
-    record = digest.record.copy()
+    record = report.record.copy()
     if "tracking.experiment" not in request.axes:
         options["tracking.experiment"] = record["experiment"]
     is_named = options["tracking.uri"] or os.environ.get("MLFLOW_TRACKING_URI")
@@ -93,13 +93,13 @@ def sync(request: Request, given: str | None) -> int:
     address = Address.of(options)
     with Connection(address) as connection:
         saving.sync(
-            Digest(digest.summary, record),
+            Report(report.summary, record),
             out,
             Recorder(connection, record["name"], record["rerun"]),
         )
     print(
         words.printable(
-            f"The sweep {record['name']} and its {words.count(len(digest.table), 'trial')} are in "
+            f"The sweep {record['name']} and its {words.count(len(report.table), 'trial')} are in "
             f"{address.shown}."
         )
     )

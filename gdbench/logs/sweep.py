@@ -4,7 +4,7 @@ import math
 
 from gdbench.logs.answer import answers
 from gdbench.logs.rows import Findings
-from gdbench.report.digest import Digest
+from gdbench.report.contents import Report
 from gdbench.report.summary import Summary
 from gdbench.results import table
 from gdbench.results.columns import FORMAT_VERSION, Row
@@ -13,7 +13,7 @@ from gdbench.session.record import versions
 from gdbench.tracking.address import Address
 
 
-def digest_of(found: Findings, name: str, command: str, address: Address | None) -> Digest:
+def report_of(found: Findings, name: str, command: str, address: Address | None) -> Report:
     """All that a report needs. `address` is where the runs are, unless they are in files."""
     summary = Summary(table.from_rows(found.rows), {})
     said = answers(found, summary)
@@ -31,7 +31,7 @@ def digest_of(found: Findings, name: str, command: str, address: Address | None)
         configuration={"rate": found.rate or None, "by": found.by},
         problems=[
             ProblemEntry(
-                title=a["title"], dataset=a["title"], digest="", description=a["description"]
+                title=a["title"], dataset=a["title"], report="", description=a["description"]
             )
             for a in said
         ],
@@ -39,7 +39,7 @@ def digest_of(found: Findings, name: str, command: str, address: Address | None)
         answers=said,
         pictures=[],
     )
-    return Digest(summary, record)
+    return Report(summary, record)
 
 
 def verdict_tags(row: Row) -> dict[str, str]:

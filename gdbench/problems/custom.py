@@ -17,6 +17,8 @@ from gdbench.optimizers.catalog import OwnOptimizer
 from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Problem
 
+# How many random losses are taken to see how high they go at the start.
+START_SAMPLES = 24
 NUMPY_TYPES = ("float64", "float32")
 log = logging.getLogger("gdbench")
 

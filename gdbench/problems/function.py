@@ -16,7 +16,7 @@ from gdbench.errors import InputError
 from gdbench.facts import Noise
 from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
-from gdbench.problems.custom import NUMPY_TYPES, Custom, require_cpu
+from gdbench.problems.custom import NUMPY_TYPES, START_SAMPLES, Custom, require_cpu
 from gdbench.problems.local_minimum import least_loss
 from gdbench.problems.problem import Init
 from gdbench.usercode.seeding import Chance
@@ -170,6 +170,16 @@ class FunctionProblem(Custom):
             calls = 16 if self.is_random else 1
             loss = np.mean([self._if_defined(np.zeros(self.size))[0] for _ in range(calls)])
         return float(loss) if np.isfinite(loss) else math.nan
+
+    @functools.cached_property
+    def start_ceiling(self) -> float:
+        """The highest of several losses at the start, if they are random."""
+        if not self.is_random:
+            return math.nan
+        with self.surroundings(), self.chance(0).active(), np.errstate(all="ignore"):
+            return float(
+                max(self._if_defined(self._start.ravel())[0] for _ in range(START_SAMPLES))
+            )
 
     def hessian_product(self) -> Callable[[Array], Array]:
         start = self._start.ravel()

@@ -21,7 +21,7 @@ from gdbench.facts import Noise
 from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
 from gdbench.optimizers.catalog import OwnOptimizer
-from gdbench.problems.custom import Custom
+from gdbench.problems.custom import START_SAMPLES, Custom
 from gdbench.problems.loop_losses import read_losses
 from gdbench.problems.problem import Init
 from gdbench.usercode.seeding import Chance
@@ -110,7 +110,7 @@ class LoopProblem(Custom):
             )
         self.digest = fingerprint([source, code if repeats else uuid.uuid4().hex])
 
-    def _probe(self, lr: float = _PROBE_RATE) -> _Probe:
+    def _probe(self, lr: float = _PROBE_RATE, count: int = _PROBE_LOSSES) -> _Probe:
         # A function that returns a list runs its whole budget before it gives any loss.
         is_lazy = inspect.isgeneratorfunction(inspect.unwrap(self._given.train))
         chance, losses = self.chance(0), self.unseeded_losses(lr, 0, 1000 if is_lazy else 10)
@@ -118,13 +118,18 @@ class LoopProblem(Custom):
         found: list[float] = []
         try:
             with contextlib.chdir(Path.cwd()), chance.active(), contextlib.closing(losses):
-                found.extend(itertools.islice(losses, _PROBE_LOSSES))
+                found.extend(itertools.islice(losses, count))
         except usercode.FAILURES as error:
             # A failure after the start may be this rate's alone, and is the trials' to report.
             if not found:
                 reason = usercode.explain(error)
                 raise InputError(f"{self.name} fails at its start. {reason}") from None
         return _Probe(found, chance.position() != before)
+
+    @functools.cached_property
+    def start_ceiling(self) -> float:
+        """The highest of its first losses, at a rate that moves no weight."""
+        return max(self._probe(1e-30, START_SAMPLES).losses, default=math.nan)
 
     def _trains_one_model(self) -> bool:
         """Whether the first loss stays put without updates, and moves once there have been some."""

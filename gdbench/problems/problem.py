@@ -108,6 +108,11 @@ class Problem(abc.ABC):
         return math.nan
 
     @functools.cached_property
+    def start_ceiling(self) -> float:
+        """Where losses are samples, one that they hardly pass at the starting weights; else NaN."""
+        return math.nan
+
+    @functools.cached_property
     def sharpness(self) -> float:
         """The Hessian's largest eigenvalue, or an estimate of it at the start; NaN if unknown."""
         return math.nan

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gdbench.kernels.layout import Array
-from gdbench.report.digest import Digest
+from gdbench.report.contents import Report
 from gdbench.results.columns import GAP_LEVELS, Outcome, is_metric
 from gdbench.words import cell
 
@@ -25,14 +25,14 @@ _OF_GROUPS = (
 _TEXTS = ("outcome", "unstable_because", "run_name", "run_status")
 
 
-def chart_data(digest: Digest) -> dict[str, Any]:
+def chart_data(report: Report) -> dict[str, Any]:
     """All that the page's scripts read, ready for JSON."""
-    summary, frame, table = digest.summary, digest.frame, digest.table.iloc[:MOST_TRIALS]
+    summary, frame, table = report.summary, report.frame, report.table.iloc[:MOST_TRIALS]
     losses = ["start_loss", "final_loss", "peak_loss", *filter(is_metric, table.columns)]
     formats = dict.fromkeys(losses, _LOSS) | dict.fromkeys(_COUNTS, _COUNT) | {"gap": _GAP}
     return {
         "axes": {key: _coded(frame[key].map(_setting_text)) for key in summary.axes},
-        "groups": _of_groups(digest),
+        "groups": _of_groups(report),
         "outcomes": list(Outcome),
         "has_floors": bool(_floors(table).notna().any()),
         "levels": GAP_LEVELS,
@@ -48,10 +48,10 @@ def chart_data(digest: Digest) -> dict[str, Any]:
             for key, style in formats.items()
             if not np.isnan(summary.column(key)).all()
         },
-        "curves": _curves(digest),
-        "profile": digest.profile(),
-        "pictures": digest.record["pictures"],
-        "evidence": [answer["charts"] for answer in digest.record["answers"]],
+        "curves": _curves(report),
+        "profile": report.profile(),
+        "pictures": report.record["pictures"],
+        "evidence": [answer["charts"] for answer in report.record["answers"]],
     }
 
 
@@ -74,9 +74,9 @@ def _coded(column: pd.Series) -> dict[str, list[Any]]:
     return {"codes": codes.tolist(), "values": _listed(pd.Index(distinct))}
 
 
-def _of_groups(digest: Digest) -> dict[str, list[Any]]:
-    summary = digest.summary
-    frame = digest.frame[list(_OF_GROUPS)].assign(
+def _of_groups(report: Report) -> dict[str, list[Any]]:
+    summary = report.summary
+    frame = report.frame[list(_OF_GROUPS)].assign(
         tol=[summary.column("tol")[group.rows[0]] for group in summary.groups],
         passes_per_step=[group.passes_per_step for group in summary.groups],
         seconds_per_step=[summary.seconds_a_step(group) for group in summary.groups],
@@ -89,17 +89,17 @@ def _floors(table: pd.DataFrame) -> pd.Series:
     return table["target_loss"].astype(float).fillna(table["optimum_loss"])
 
 
-def _charted_rows(digest: Digest) -> list[int]:
+def _charted_rows(report: Report) -> list[int]:
     """For each group a spread of rates, with the best one and the first unstable one.
 
     Of a rate's seeds, one that fails is shown, or else the one with the most spikes.
     """
-    table = digest.table[["lr", "stable", "spikes", "seed", "curve_steps"]]
-    table = table.assign(group=digest.summary.group_of, spikes=-table["spikes"])
+    table = report.table[["lr", "stable", "spikes", "seed", "curve_steps"]]
+    table = table.assign(group=report.summary.group_of, spikes=-table["spikes"])
     table = table[(table["curve_steps"].map(len) > 0) & (table.index < MOST_TRIALS)]
     table = table.sort_values(["group", "lr", "stable", "spikes", "seed"])
     table = table[~table.duplicated(["group", "lr"]) | table["lr"].isna()]
-    best = digest.frame["recommended_lr"].fillna(digest.frame["fastest_lr"]).to_numpy()
+    best = report.frame["recommended_lr"].fillna(report.frame["fastest_lr"]).to_numpy()
     each = int(np.clip(_MOST_CURVES // len(best), *_CURVES_A_GROUP))
     group, stable = table["group"].to_numpy(), table["stable"].to_numpy()
     is_best = table["lr"].to_numpy() == best[group]
@@ -115,9 +115,9 @@ def _charted_rows(digest: Digest) -> list[int]:
     return rows
 
 
-def _curves(digest: Digest) -> dict[str, Any]:
+def _curves(report: Report) -> dict[str, Any]:
     """The charted trials' curves. Lists of steps that several trials have are sent once."""
-    table = digest.table.iloc[_charted_rows(digest)]
+    table = report.table.iloc[_charted_rows(report)]
     floors = _floors(table)
     steps: dict[str, int] = {}
     curves = []

@@ -1,6 +1,7 @@
 """What the words of the report's tables mean, for a reader who has not seen the manual."""
 
-from gdbench.report.digest import Digest, Grid
+from gdbench.report.contents import Report
+from gdbench.report.tables import TextTable
 
 _GAP = (
     "The gap says how far the loss is above its floor: the least possible loss, your target, or "
@@ -22,13 +23,13 @@ _COLUMNS = {
 }
 
 
-def gap(digest: Digest) -> str:
+def gap(report: Report) -> str:
     """What a gap is, in this sweep."""
-    return f"{_GAP} {_BEST_LOSS}" if digest.summary.floors else _GAP
+    return f"{_GAP} {_BEST_LOSS}" if report.summary.floors else _GAP
 
 
-def meanings(digest: Digest, table: Grid) -> list[str]:
+def meanings(report: Report, table: TextTable) -> list[str]:
     """Paragraphs that explain a table of stable ranges."""
     columns = "; ".join(f"“{name}” {_COLUMNS[name]}" for name in table.header if name in _COLUMNS)
     has_gap = {"fastest", "gap over seeds"}.intersection(table.header)
-    return [f"{columns}.", gap(digest)] if has_gap else [f"{columns}."]
+    return [f"{columns}.", gap(report)] if has_gap else [f"{columns}."]

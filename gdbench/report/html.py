@@ -9,9 +9,9 @@ from pathlib import Path
 import jinja2
 
 from gdbench import machine
-from gdbench.report import glossary
+from gdbench.report import glossary, tables
 from gdbench.report.chart_data import MOST_TRIALS, chart_data
-from gdbench.report.digest import Digest
+from gdbench.report.contents import Report
 
 _PAGE = Path(__file__).parent / "page"
 # Each may use what the earlier ones define.
@@ -23,14 +23,15 @@ _FRAME = (
 )
 
 
-def render(digest: Digest) -> str:
+def render(report: Report) -> str:
     """The text of report.html."""
-    data = json.dumps(chart_data(digest), separators=(",", ":"), allow_nan=False)
+    data = json.dumps(chart_data(report), separators=(",", ":"), allow_nan=False)
     return _template(_part("report.html")).render(
-        digest=digest,
-        record=digest.record,
+        report=report,
+        tables=tables,
+        record=report.record,
         glossary=glossary,
-        uncharted=max(0, len(digest.table) - MOST_TRIALS),
+        uncharted=max(0, len(report.table) - MOST_TRIALS),
         style=_part("report.css"),
         plotly=_packed_plotly(),
         # Inside a script element, only `<` can end the text.
@@ -40,9 +41,9 @@ def render(digest: Digest) -> str:
     )
 
 
-def embedded(digest: Digest) -> str:
+def embedded(report: Report) -> str:
     """The report in a frame of its own, to be shown inside a notebook's page."""
-    return _template(_FRAME).render(page=render(digest))
+    return _template(_FRAME).render(page=render(report))
 
 
 def _part(name: str) -> str:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 
 from gdbench import words
-from gdbench.report import glossary
-from gdbench.report.digest import Digest, Grid
+from gdbench.report import glossary, tables
+from gdbench.report.contents import Report
+from gdbench.report.tables import TextTable
 from gdbench.results.record import Answer, Cause, Chart
 
 # Markup, and what a forge would turn into a link or a formula.
@@ -25,32 +26,32 @@ def escape(text: str) -> str:
     return text.replace("<", "&lt;").replace(">", "&gt;").replace("@", _SPLIT_AT)
 
 
-def render(digest: Digest) -> str:
+def render(report: Report) -> str:
     """The text of report.md."""
-    return "\n\n".join(filter(None, _blocks(digest))) + "\n"
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
 
 
-def _blocks(digest: Digest) -> Iterator[str]:
-    record = digest.record
+def _blocks(report: Report) -> Iterator[str]:
+    record = report.record
     yield "# Learning-rate report"
     if record["question"]:
         yield f"> {escape(record['question'])}"
     for answer in record["answers"]:
         yield from _answer(answer)
     yield "## Trials"
-    yield escape(digest.headline)
-    yield from (f"**Note.** {escape(warning)}" for warning in digest.warnings)
-    if digest.table["lr"].notna().any():
-        stability = digest.stability(100)
+    yield escape(report.headline)
+    yield from (f"**Note.** {escape(warning)}" for warning in report.warnings)
+    if report.table["lr"].notna().any():
+        stability = tables.stability(report, 100)
         yield "## Stable ranges"
         yield from _table(stability, "summary.csv")
-        yield from map(escape, glossary.meanings(digest, stability))
-    if (events := digest.events(15)).rows:
+        yield from map(escape, glossary.meanings(report, stability))
+    if (events := tables.events(report, 15)).rows:
         yield "## Unstable runs"
         yield from _table(events, "results.csv")
     yield "## How this was run"
     yield _code([record["command"]])
-    facts = [(name, text) for name, text in digest.provenance() if text]
+    facts = [(name, text) for name, text in report.provenance() if text]
     yield "\n".join(f"- {escape(name)}: {escape(text)}" for name, text in facts)
 
 
@@ -82,7 +83,7 @@ def _chart(chart: Chart) -> Iterator[str]:
     rows = [[words.cell(x), *(_height(points, x) for points in series.values())] for x in shown]
     marks = [f"{name} at {words.cell(x)}" for name, x in chart["marks"].items()]
     yield f"**{escape(chart['title'])}** ({escape('; '.join([chart['y_title'], *marks]))})"
-    table = Grid([chart["x_title"], *series], rows, len(places) - len(shown))
+    table = TextTable([chart["x_title"], *series], rows, len(places) - len(shown))
     yield from _table(table, "the chart of report.html")
 
 
@@ -98,8 +99,8 @@ def _code(lines: list[str]) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
-def _table(grid: Grid, whole: str) -> Iterator[str]:
-    header, *rows = (list(map(escape, row)) for row in [grid.header, *grid.rows])
+def _table(table: TextTable, whole: str) -> Iterator[str]:
+    header, *rows = (list(map(escape, row)) for row in [table.header, *table.rows])
     yield "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-    if grid.omitted:
-        yield f"{grid.omitted:,} more rows are in {whole}."
+    if table.omitted:
+        yield f"{table.omitted:,} more rows are in {whole}."

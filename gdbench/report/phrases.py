@@ -53,7 +53,8 @@ def result(rows: Sequence[Row]) -> str:
 
 def _not_finite(row: Row) -> str:
     first, nan = row["non_finite_step"], row["nan_step"]
-    weights = f"the weights are NaN at step {nan:,.0f}"
+    what = "the weights are" if len(row["weights"]) else "the run is"
+    weights = f"{what} NaN at step {nan:,.0f}"
     if first == nan:
         return weights
     has_overflowed = row["peak_loss"] > _HUGE or np.isposinf(row["curve_loss"]).any()

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterator
 
 from gdbench import words
-from gdbench.report.digest import Digest
+from gdbench.report import tables
+from gdbench.report.contents import Report
 from gdbench.results.record import Answer
 
 _MOST_ROWS, _MOST_ANSWERS = 40, 4
@@ -36,8 +37,8 @@ def _answer(answer: Answer, brief: bool) -> Iterator[str]:
     yield ""
 
 
-def _lines(digest: Digest) -> Iterator[str]:
-    record = digest.record
+def _lines(report: Report) -> Iterator[str]:
+    record = report.record
     if record["question"]:
         yield wrap(record["question"]) + "\n"
     answers = record["answers"]
@@ -45,12 +46,12 @@ def _lines(digest: Digest) -> Iterator[str]:
         yield from _answer(answer, brief=len(answers) > 1)
     if (unshown := len(answers) - _MOST_ANSWERS) > 0:
         yield f"The report has the answers for {words.count(unshown, 'more problem')}.\n"
-    yield wrap(digest.headline)
-    grid = digest.stability(_MOST_ROWS, compact=True)
-    yield words.columns([grid.header, *grid.rows], grid.omitted)
-    yield from (wrap(warning) for warning in digest.warnings)
+    yield wrap(report.headline)
+    table = tables.stability(report, _MOST_ROWS, compact=True)
+    yield words.columns([table.header, *table.rows], table.omitted)
+    yield from (wrap(warning) for warning in report.warnings)
 
 
-def render(digest: Digest) -> str:
+def render(report: Report) -> str:
     """The answers, and then a table of each optimizer's rates."""
-    return "\n".join(_lines(digest))
+    return "\n".join(_lines(report))

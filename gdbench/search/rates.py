@@ -51,7 +51,8 @@ def learned(column: Columns, rows: Array) -> Array:
         gains &= ~(is_open & (final > constant - (1 - _UNDER_CONSTANT) * abs(constant)))
     for place in np.flatnonzero(gains & is_open & np.isnan(constant)):
         gains[place] = start[place] - final[place] > 3 * _jitter(column("curve_loss")[rows[place]])
-    found: Array = gains | (stable & (column("outcome")[rows] == "converged"))
+    converged = (column("outcome")[rows] == "converged") & (column("steps_to_tol")[rows] != 0)
+    found: Array = gains | (stable & converged)
     return found
 
 

@@ -191,13 +191,10 @@ class Search:
     def _find_edge(self) -> Rounds:
         """Narrow each seed's bracket, or one for them all if thrifty, and keep both its ends."""
         rates, (width, thrifty) = self.rates, self.effort
-        if rates.stable.any() and not rates.learns.any() and not self._limit.kind:
+        first, last = rates.main_interval or (0, -1)
+        if last >= 0 and not rates.learns[first : last + 1].any() and not self._limit.kind:
             return  # Where nothing learns, an edge would only part two ways of failing.
-        lowest = (
-            rates.lr[rates.main_interval[0]]
-            if len(rates.intervals) > 1 and rates.main_interval
-            else 0
-        )
+        lowest = rates.lr[first] if len(rates.intervals) > 1 else 0
         precision = 1.002 if self._is_exact else 1.1 if thrifty else 1.02
         budget = max(self._budget, _PATIENT_STEPS) if self._is_exact else self._budget
         hardest = self._note_kept_trials()

@@ -13,7 +13,7 @@ import pandas as pd
 from gdbench import words
 from gdbench.errors import GdbenchError, InputError, StoreError
 from gdbench.report import files
-from gdbench.report.digest import Digest
+from gdbench.report.contents import Report
 from gdbench.report.summary import Summary
 from gdbench.results import table
 from gdbench.results.columns import cells
@@ -27,21 +27,21 @@ from gdbench.tracking.store import Store, StoredSweep
 log = logging.getLogger("gdbench")
 
 
-def save(digest: Digest, folder: Path, recorder: Recorder | None) -> None:
+def save(report: Report, folder: Path, recorder: Recorder | None) -> None:
     """Write a sweep's files and finish recording it. If one of the two fails, the other is done."""
     if recorder:
-        _set_run_ids(digest.table, recorder.expected_run_ids())
-    failures = _write(digest, folder, files.NAMES, is_new=True)
+        _set_run_ids(report.table, recorder.expected_run_ids())
+    failures = _write(report, folder, files.NAMES, is_new=True)
     if failures and recorder:
         # The store may have held the room for a moment. Its failure is raised again below.
         with contextlib.suppress(StoreError):
             _flush(recorder)
         is_new = len(failures) == len(files.NAMES)
-        failures = _write(digest, folder, list(failures), is_new)
+        failures = _write(report, folder, list(failures), is_new)
     written = [name for name in files.NAMES if name not in failures]
     try:
         if recorder:
-            _record(digest, folder, written, recorder)
+            _record(report, folder, written, recorder)
     except StoreError as error:
         lines = [str(error), _unwritten(folder, failures) if failures else ""]
         if {files.RECORD, files.PARQUET} <= set(written):
@@ -52,18 +52,18 @@ def save(digest: Digest, folder: Path, recorder: Recorder | None) -> None:
             log.warning("%s", _how_to_sync(folder))
         raise
     if failures:
-        rebuild = f"gdbench report {digest.record['name']}"
+        rebuild = f"gdbench report {report.record['name']}"
         remedy = f"\nThe sweep is recorded. To write its files later: {rebuild}" if recorder else ""
         raise GdbenchError(_unwritten(folder, failures) + remedy)
 
 
 def _write(
-    digest: Digest, folder: Path, names: Collection[str], is_new: bool = False
+    report: Report, folder: Path, names: Collection[str], is_new: bool = False
 ) -> dict[str, OSError]:
     """Put those of the files in place that can be written, and return why the others cannot."""
     try:
         with folders.staging(folder) as draft:
-            failures = files.write(digest, draft, names)
+            failures = files.write(report, draft, names)
             if is_new and len(failures) < len(names):
                 folders.set_earlier_aside(folder)
             folders.install(draft, folder)
@@ -98,21 +98,21 @@ def _flush(recorder: Recorder) -> None:
         recorder.flush(bar.show)
 
 
-def _record(digest: Digest, folder: Path, written: Collection[str], recorder: Recorder) -> None:
+def _record(report: Report, folder: Path, written: Collection[str], recorder: Recorder) -> None:
     """Wait for the trials' runs, give the tables their true ids, and add the sweep's run."""
     try:
         _flush(recorder)
     finally:
-        changed = _set_run_ids(digest.table, dict(recorder.run_ids))
+        changed = _set_run_ids(report.table, dict(recorder.run_ids))
         outdated = [name for name in files.RESULTS if changed and name in written]
-        if outdated and (failures := _write(digest, folder, outdated)):
+        if outdated and (failures := _write(report, folder, outdated)):
             log.warning("The run ids in %s could not be brought up to date.", ", ".join(failures))
-    _add_sweep(digest, {name: folder / name for name in written}, recorder.connection)
+    _add_sweep(report, {name: folder / name for name in written}, recorder.connection)
 
 
-def _add_sweep(digest: Digest, paths: dict[str, Path], connection: Connection) -> None:
+def _add_sweep(report: Report, paths: dict[str, Path], connection: Connection) -> None:
     """Users' rows leave this machine only if they asked for that."""
-    record = digest.record
+    record = report.record
     has_rows = any(picture["private"] and picture["points"] for picture in record["pictures"])
     with contextlib.ExitStack() as stack:
         if has_rows and not record["upload_rows"] and not connection.call(Store.is_local):
@@ -123,32 +123,32 @@ def _add_sweep(digest: Digest, paths: dict[str, Path], connection: Connection) -
             ]
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             if failures := files.write(
-                Digest(digest.summary, record), scratch, files.WITH_PICTURES
+                Report(report.summary, record), scratch, files.WITH_PICTURES
             ):
                 raise StoreError(_unwritten(scratch, failures))
             paths = paths | {name: scratch / name for name in files.WITH_PICTURES}
         connection.call(lambda store: store.add_sweep(record, list(paths.values())))
 
 
-def read_folder(folder: Path) -> Digest:
+def read_folder(folder: Path) -> Report:
     """The sweep whose files are in a folder."""
     if not all((folder / name).is_file() for name in (files.RECORD, files.PARQUET)):
         raise InputError(f"{folder} does not hold a sweep's {files.RECORD} and {files.PARQUET}.")
     try:
         record = files.read_record(folder / files.RECORD)
-        return Digest(Summary(table.read_parquet(folder / files.PARQUET), record["edges"]), record)
+        return Report(Summary(table.read_parquet(folder / files.PARQUET), record["edges"]), record)
     except (ValueError, KeyError) as error:
         raise InputError(f"The sweep's files in {folder} are damaged: {error}") from None
 
 
-def sync(digest: Digest, folder: Path, recorder: Recorder) -> None:
+def sync(report: Report, folder: Path, recorder: Recorder) -> None:
     """Record a sweep that is in a folder."""
-    rows = table.to_rows(digest.table)
+    rows = table.to_rows(report.table)
     recorder.expect(map(cells, rows))
     recorder.add(rows)
     # If the store fails now, the folder keeps the run ids that it has.
     _flush(recorder)
-    _record(digest, folder, [name for name in files.NAMES if (folder / name).exists()], recorder)
+    _record(report, folder, [name for name in files.NAMES if (folder / name).exists()], recorder)
 
 
 def require_sweep(store: Store, wanted: str | None) -> StoredSweep:

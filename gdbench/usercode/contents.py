@@ -64,7 +64,9 @@ class _Walk:
 
     def digest(self, objects: tuple[object, ...]) -> str:
         self.add_all(objects)
-        self._write(sorted(self._imported.found), self._files.stamps())
+        self._write(
+            sorted(self._imported.found), self._files.stamps(), libraries.changed_defaults()
+        )
         return self._hash.hexdigest()
 
     def add_all(self, objects: tuple[object, ...]) -> None:

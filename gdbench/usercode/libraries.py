@@ -84,6 +84,14 @@ def version(package: str) -> str:
     return ""
 
 
+def changed_defaults() -> list[str]:
+    """PyTorch's default type and device, where the program has changed them."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    defaults = str(torch.get_default_dtype()), str(torch.get_default_device())
+    return [name for name in defaults if name not in ("torch.float32", "cpu")]
+
+
 def is_installed(named: Any) -> bool:
     """Whether a class or function is a library's, and was not made while the program ran."""
     if isinstance(named, type) and (
