@@ -16,8 +16,13 @@ from gdbench.advice import diagnosis
 
 
 def anomaly_mode(program, fixed):
-    """Whether it raises in the program's own run, and the last line of the user's that it shows."""
-    settings = program.settings | (program.twin if fixed else {})
+    """Whether it raises on a seed that `advise` uses, and the user's line that it shows."""
+    alarms = (_alarm(program, fixed, seed) for seed in range(3))
+    return next((alarm for alarm in alarms if alarm[0]), (False, None))
+
+
+def _alarm(program, fixed, seed):
+    settings = program.settings | (program.twin if fixed else {}) | {"seed": seed}
     with warnings.catch_warnings(record=True) as caught, torch.autograd.set_detect_anomaly(True):
         warnings.simplefilter("always")
         try:
