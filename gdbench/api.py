@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdbench import machine
+from gdbench import machine, usercode
 from gdbench.errors import InputError, StoreError
 from gdbench.plan.outline import Outline, advice_outline, outline
 from gdbench.plan.planner import Planner
@@ -52,6 +52,7 @@ class Advice:
         return html.embedded(self._report)
 
 
+@usercode.gradients_on()
 def sweep(**settings: Any) -> pd.DataFrame:
     """Run a sweep and return its results table. A list or an array of values is an axis.
 
@@ -66,6 +67,7 @@ def sweep(**settings: Any) -> pd.DataFrame:
     return table.from_rows(session.rows)
 
 
+@usercode.gradients_on()
 def advise(**settings: Any) -> Advice:
     """Find each optimizer's edge, recommend a setting, and name the causes of trouble.
 

@@ -227,3 +227,22 @@ def test_a_torch_loop_yields_tensors_and_gets_its_seed():
     row = one(problem=Loop(train), lr=0.1, iterations=30, seed=5)
     torch.manual_seed(5)
     assert row["curve_loss"][-1] == list(train(0.1, 30))[-1].item()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_the_callers_mode_does_not_reach_a_loop(mode):
+    import torch
+
+    def train(lr, iterations):
+        w = torch.ones(1, requires_grad=True)
+        for _ in range(iterations + 1):
+            loss = (w * w).sum()
+            (gradient,) = torch.autograd.grad(loss, w)
+            yield loss
+            w = w - lr * gradient
+
+    with getattr(torch, mode)():
+        table = gdbench.sweep(problem=gdbench.Loop(train), lr=0.25, iterations=3)
+        assert not torch.is_grad_enabled()
+    assert table.final_loss[0] == 0.5**6

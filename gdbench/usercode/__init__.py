@@ -1,6 +1,9 @@
 """Users' own code: loads it, keeps it from disturbing the process, and tells when it changed."""
 
+import contextlib
+import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ __all__ = [
     "explain",
     "fingerprint",
     "generators",
+    "gradients_on",
     "import_torch",
     "is_users_file",
     "load",
@@ -46,6 +50,16 @@ def explain(error: BaseException) -> str:
     if not frames:
         return message
     return f"{message} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+
+
+@contextlib.contextmanager
+def gradients_on() -> Iterator[None]:
+    """Lets users' PyTorch code train, though the caller is under `no_grad` or `inference_mode`."""
+    with contextlib.ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+        yield
 
 
 def import_torch() -> Any:
