@@ -13,7 +13,7 @@ from gdbench.search.rates import Rates, columns_of
 from gdbench.search.search import Effort, Search
 
 GRID = [float(f"{mark}e{power}") for power in range(-5, 2) for mark in (1, 2, 5)]
-AMPLE, THRIFTY = Effort(16, False), Effort(2, True)
+AMPLE, THRIFTY = Effort(16, False), Effort(1, True)
 
 
 def row(lr, loss=0.5, outcome="slow", seed=0, **others):

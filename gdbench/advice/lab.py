@@ -77,7 +77,7 @@ class Lab:
         """A new search on a trial's setup and budget, over `lr=auto` unless a grid is given."""
         setup = trial.setup
         if not engine_for(setup).is_compiled:
-            effort = Effort(width=2, thrifty=True)
+            effort = Effort(width=1, thrifty=True)
         elif step_work(trial) * trial.iterations < 4 * QUICK_WORK:
             effort = Effort(width=16, thrifty=False)
         else:

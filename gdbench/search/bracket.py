@@ -47,6 +47,8 @@ class Bracket:
         """The rates to run next; none once the ends are within a factor of `precision`."""
         assert self._reach
         least, most = self._reach
+        # Beyond the known rates, one leap to the end could pass over a band that fails.
+        count = count if self.edge else max(count, 3)
         if self.edge:
             is_open = self.high / self.low > precision
             rates = np.geomspace(self.low, self.high, count + 2)[1:-1]
