@@ -233,6 +233,27 @@ def test_a_lucky_first_batch_makes_no_collapse():
         assert judge(losses).stable
 
 
+def test_a_measured_start_tells_a_lucky_batch_from_a_rise():
+    losses = np.random.default_rng(0).chisquare(1, len(T))
+    sampled = Facts(noise=Noise.LOSSES)
+    for start, ceiling, stable in ((0.01, 4.0, True), (0.3, 0.3, False)):
+        losses[0] = start
+        assert verdict(losses, sampled._replace(start_ceiling=ceiling)).stable == stable
+
+
+def test_the_noise_of_a_high_start_is_no_throw():
+    falls = towards(CONSTANT, 1000)
+    assert verdict(falls + bump(1, 200), NETWORK, spread=1e-3).stable
+    for seed in range(10):
+        batches = falls * np.exp(noise(seed, 0.2))
+        assert verdict(batches, NETWORK._replace(noise=Noise.LOSSES), spread=1e-3).stable
+
+
+def test_a_fine_tuned_model_that_comes_back_from_a_throw_has_not_collapsed():
+    losses = 1e-4 * np.random.default_rng(0).lognormal(0, 1, len(T)) + bump(2, 5)
+    assert judge(losses).outcome != "collapsed"
+
+
 def test_a_relapse_needs_a_stay_and_with_noise_a_larger_burst():
     noisy = QUADRATIC._replace(noise=Noise.UPDATES)
     assert said(verdict(0.5**T + 5e-5 * (T == 500), noisy)) == ("converged", None)

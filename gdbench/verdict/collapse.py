@@ -16,20 +16,21 @@ _FAINT_SPREAD = 0.01
 # Outputs that differ less than this between inputs differ by rounding, in any number format.
 _LARGEST_ROUNDING = 2e-6
 _AT_OPTIMUM = 1e-3
-# How many scales above a lucky first batch the true starting loss may lie.
-_LUCKY_START = 50
 
 
 def _throw(run: Evidence) -> Array:
     """How far the loss rose early on. A late spike did not bring a run to where it already was."""
-    throw: Array = run.high[:2].max(axis=0) - np.maximum(run.seen.start, run.unskilled)
-    throw -= run.resolution
+    # Beside a start far above the constant's loss, a small rise is only a wobble.
+    head = np.maximum(run.seen.start - run.unskilled, 0)
+    throw: Array = run.high[:2].max(axis=0) - run.unskilled - (1 + _THROW) * head - run.resolution
     if run.yardstick.facts.noise is Noise.LOSSES:
-        # The earliest local means are single batches, which may be as high as any by chance.
+        # The earliest local means are single batches, which may be as high as any by chance, and
+        # whose noise grows with the loss.
         chance = (2 + 20 / run.spread.points) * np.maximum(run.spread.above, run.noise)
+        chance *= 1 + head / run.scale
         if not run.is_predictor:
-            # Skewed noise grows with the loss, so the first batch may have been far below the rest.
-            chance += np.where(run.spread.is_skewed, _LUCKY_START * run.scale, 0)
+            # Skewed losses are those of a model that gets most rows right, or follow a lucky start.
+            chance[run.spread.is_skewed] = np.inf
         throw -= np.where(run.noisy, chance, 0)
     return throw
 

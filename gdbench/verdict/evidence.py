@@ -134,7 +134,7 @@ class Evidence:
         is_exact = facts.noise is Noise.UPDATES
         at_least = self.seen.low[-1] if is_exact else self.end - self.noise_of_mean
         # The start may be a lucky batch, which these are not.
-        sure = np.fmax(facts.constant_loss, getattr(facts, "start_ceiling", np.nan))
+        sure = np.fmax(facts.constant_loss, facts.start_ceiling)
         if is_exact and self.samples is not None:
             sure = np.fmax(sure, start)
         bar = np.maximum(start, sure)

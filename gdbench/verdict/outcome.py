@@ -82,12 +82,12 @@ def _bounces(run: Evidence) -> Array:
         return bounces
     # One spike is no cycle: each of the last three eighths must stand above the best.
     bounce = np.minimum(seen.mean[-3:] - seen.best, seen.rise[-3:]).min(axis=0)
-    bounces = bounce > allowed + run.noise
+    strays: Array = bounce > allowed + run.noise
     # Nor has a run recovered that ends in a spike, or far above where it once stayed.
-    bounces |= run.end - seen.best > np.maximum(_LOST_AT_THE_END, stick.tol) * run.scale + run.noise
+    strays |= run.end - seen.best > np.maximum(_LOST_AT_THE_END, stick.tol) * run.scale + run.noise
     lost = seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0)
-    bounces |= lost > np.maximum(_LOST_FOR_LONG, stick.tol) * run.scale + run.noise_of_mean
-    return bounces
+    strays |= lost > np.maximum(_LOST_FOR_LONG, stick.tol) * run.scale + run.noise_of_mean
+    return strays
 
 
 def _is_improving(run: Evidence, dying_down: Array) -> Array:
