@@ -42,7 +42,7 @@ def _optimizers(trial: Trial) -> dict[str, str]:
     else:
         assert isinstance(optimizer, TorchClass)
         own = {key: value for key, value in own.items() if value != optimizer.defaults[key]}
-        is_torchs = optimizer.cls.__module__.startswith("torch.optim")
+        is_torchs = getattr(optimizer.cls, "__module__", "").startswith("torch.optim")
         name = f"torch.optim.{optimizer.name}" if is_torchs else optimizer.name
     arguments = ", ".join(f"{key}={value!r}" for key, value in {"lr": trial.lr, **own}.items())
     if name != "torch.optim.Muon":

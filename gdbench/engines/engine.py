@@ -99,9 +99,11 @@ class Engine(abc.ABC):
 
     Attributes:
         is_compiled: whether its blocks release the GIL, so that threads can share them.
+        knows_its_pace: whether a block's `step_work` is more than a guess.
     """
 
     is_compiled = False
+    knows_its_pace = True
 
     @abc.abstractmethod
     def knows(self, setup: Setup) -> bool:

@@ -1,5 +1,6 @@
 """Expands grids into trials."""
 
+import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -11,7 +12,7 @@ from gdbench import machine, words
 from gdbench.errors import InputError, unknown
 from gdbench.optimizers.catalog import Optimizer, OwnOptimizer
 from gdbench.plan import schema, scope
-from gdbench.plan.compose import composer_for
+from gdbench.plan.compose import Composer, composer_for
 from gdbench.plan.grid import BUDGETS, Grid, make_grid, references
 from gdbench.plan.grids import choices
 from gdbench.plan.interpolation import Resolver
@@ -29,7 +30,10 @@ class Planner:
 
     def __init__(self, outline: Outline) -> None:
         self.outline, self._setups = outline, Setups(outline.code)
-        self._composer = composer_for(outline.request.config_dir)
+
+    @functools.cached_property
+    def _composer(self) -> Composer:
+        return composer_for(self.outline.request.config_dir)
 
     def trials(self) -> list[Trial]:
         """Every trial. Settings that differ in nothing that has an effect give one."""

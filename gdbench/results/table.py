@@ -36,10 +36,26 @@ def from_rows(rows: Sequence[Row]) -> pd.DataFrame:
     metrics = [key for key in others if is_metric(key)]
     logged = [key for key in LOGGED_COLUMNS if key in others]
     order = [*_LEADING, *logged, *NUMBER_COLUMNS, *metrics, *TEXT_COLUMNS, *others, *RESULT_COLUMNS]
-    columns = dict.fromkeys(order)
+    columns: dict[str, Any] = {
+        key: [row.get(key) for row in listed] for key in dict.fromkeys(order)
+    }
+    texts = [key for key, values in columns.items() if _is_text(key, values)]
+    # A conversion to text costs the same for one column as for all.
+    whole, count = _text([value for key in texts for value in columns[key]]), len(listed)
+    made = {key: whole[place * count : (place + 1) * count] for place, key in enumerate(texts)}
     return pd.DataFrame(
-        {key: _column(key, [row.get(key) for row in listed]) for key in columns}, copy=False
+        {
+            key: made[key] if key in made else _column(key, values)
+            for key, values in columns.items()
+        },
+        copy=False,
     )
+
+
+def _is_text(key: str, values: list[Any]) -> bool:
+    if key in NUMBER_COLUMNS or key in LIST_COLUMNS:
+        return False
+    return key in _TEXT or set(map(type, values)) - {type(None)} == {str}
 
 
 def _column(key: str, values: list[Any]) -> Any:
@@ -48,8 +64,6 @@ def _column(key: str, values: list[Any]) -> Any:
     if key in LIST_COLUMNS:
         return np.fromiter(values, object, len(values))
     kinds = set(map(type, values))
-    if key in _TEXT or kinds - {type(None)} == {str}:
-        return _text(values)
     if kinds in ({bool}, {int}):
         return np.array(values)
     return np.array(values, float if kinds <= {int, float, type(None)} else object)
@@ -89,7 +103,8 @@ def read_parquet(path: Path) -> pd.DataFrame:
     check_format(int(table["format_version"].max()), str(path.name))
     for key, empty in blank().items():
         if key not in table:
-            table[key] = _column(key, [empty] * len(table))
+            values = [empty] * len(table)
+            table[key] = _text(values) if key in _TEXT else _column(key, values)
     sizes = table.get("batch_size")
     if sizes is not None and sizes.dtype.kind == "O" and (sizes != "full").any():
         table["batch_size"] = np.array([int(s) if str(s).isdecimal() else s for s in sizes], object)

@@ -18,8 +18,9 @@ from gdbench.trace import Ending, Trace
 from gdbench.trials import Setup, Trial
 from gdbench.verdict.judge import log_steps
 
-# Between two returns to Python, where progress is shown and Ctrl-C is heard.
-_STRETCH_SECONDS, _FIRST_STRETCH_WORK = 0.1, 1e8
+# Between two returns to Python, where progress is shown and Ctrl-C is heard; and the work of a first
+# stretch, before the pace is known.
+_STRETCH_SECONDS, _FIRST_STRETCH_WORK = 0.25, 2e8
 log = logging.getLogger("gdbench")
 __all__ = ["Progress", "checkpoints_for", "crashed", "run_block", "weights_along"]
 
@@ -79,11 +80,13 @@ def weights_along(trial: Trial, steps: list[int]) -> Array:
 
 
 def _traces(block: Block, checkpoints: Array | None) -> Iterator[tuple[Runner, Trace]]:
-    """Stretches of about a tenth of a second, until the budget is spent or every run is lost."""
+    """Stretches of about a quarter of a second, until the budget is spent or every run is lost."""
     surroundings, last = block.setup.surroundings, block.budgets[-1]
     with surroundings():
         runner = block.engine.start(block, checkpoints)
-    stride = max(1, int(_FIRST_STRETCH_WORK / block.step_work)) if block.engine.is_compiled else 2
+    stride = (
+        max(2, int(_FIRST_STRETCH_WORK / block.step_work)) if block.engine.knows_its_pace else 2
+    )
     try:
         while runner.step < last and runner.nan_step.max() > runner.step:
             before, started = runner.step, time.perf_counter()

@@ -16,6 +16,8 @@ _STEP_WORK = 1e5
 class PythonEngine(Engine):
     """Runs a NumPy function under a rule, or the user's own loop, one trial at a time."""
 
+    knows_its_pace = False
+
     def knows(self, setup: Setup) -> bool:
         is_function = isinstance(setup.optimizer, Rule) and setup.problem.function_form is not None
         return is_function or setup.problem.loop_form is not None
