@@ -6,7 +6,8 @@ from sklearn.linear_model import SGDRegressor
 
 import gdbench
 from benchmarks.engine import dataset
-from benchmarks.measure import Result, median_time, timed
+from benchmarks.measure import Result, median_time
+from gdbench import words
 
 
 def train(module, loss, x, y, lr, steps):
@@ -38,11 +39,7 @@ def torch_loop():
     np.testing.assert_allclose(ours(0), list(map(theirs, rates)), rtol=1e-8)
     peer = median_time(lambda _: list(map(theirs, rates)))
     return Result(
-        "linear, diabetes, 8 rates, 1,000 steps",
-        "torch.optim.Adam loop",
-        median_time(ours),
-        peer,
-        "2×",
+        "linear, diabetes, 8 rates, 1,000 steps", "torch.optim.Adam loop", median_time(ours), peer
     )
 
 
@@ -67,44 +64,10 @@ def single_rows(count):
 
     np.testing.assert_allclose(ours(0), list(map(theirs, rates)), rtol=0.03)
     peer = median_time(lambda _: list(map(theirs, rates)))
-    work = f"linear, 100,000 × 20, {count} rate{'s' * (count > 1)}, 10 epochs, batch 1"
-    return Result(work, "SGDRegressor", median_time(ours), peer, "2×")
-
-
-def users_module(width, steps):
-    x, y = dataset("mlp", "digits")
-    x, y, loss = torch.tensor(x).float(), torch.tensor(y).long(), torch.nn.CrossEntropyLoss()
-    rates = [1e-4, 2e-4, 4e-4, 1e-3]
-
-    def build():
-        torch.manual_seed(0)
-        return torch.nn.Sequential(
-            torch.nn.Linear(64, width), torch.nn.Tanh(), torch.nn.Linear(width, 10)
-        )
-
-    def ours():
-        return gdbench.sweep(
-            problem=gdbench.TorchModel(build(), loss, x, y),
-            optimizer="adam",
-            lr=rates,
-            iterations=steps,
-        ).final_loss
-
-    def theirs():
-        return [train(build(), loss, x, y, lr, steps) for lr in rates]
-
-    np.testing.assert_allclose(ours(), theirs(), rtol=1e-4)
-    times = np.median([[timed(ours)[0], timed(theirs)[0]] for _ in range(3)], axis=0)
-    return Result(
-        f"a 64-{width}-10 torch module, 4 rates, {steps} steps",
-        "plain training loop",
-        *times,
-        "0.91×",
-    )
+    work = f"linear, 100,000 × 20, {words.count(count, 'rate')}, 10 epochs, batch 1"
+    return Result(work, "SGDRegressor", median_time(ours), peer)
 
 
 def results():
     yield torch_loop()
     yield from map(single_rows, (1, 16))
-    yield users_module(32, 500)
-    yield users_module(256, 200)

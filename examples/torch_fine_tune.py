@@ -8,12 +8,15 @@ import inspect
 
 from scipy import linalg, signal, special, stats
 from torch.utils.data import DataLoader
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, logging
 
 import gdbench
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 PARTS = (linalg, signal, special, stats)
+# Each trial loads the model again.
+logging.set_verbosity_error()
+logging.disable_progress_bar()
 tokenizer = AutoTokenizer.from_pretrained(NAME)
 
 

@@ -21,6 +21,11 @@ LABELS = torch.tensor(random_problem(11, classes=3)[1]).long()
 BATCHES = list(zip(X.split(16), Y.split(16), strict=True))
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def network(*middle, outputs=1):
     return nn.Sequential(nn.Linear(3, 6), *middle, nn.Tanh(), nn.Linear(6, outputs)).double()
 
@@ -165,6 +170,38 @@ def test_the_users_objects_are_left_alone(form):
     build = (lambda: kept) if form == "module" else module
     model, _ = own_loop(build, data, lambda m: torch.optim.SGD(m.parameters(), 0.02), 30)
     assert_same_weights(table.iloc[1], model)
+
+
+def test_hooks_on_gradients_are_kept():
+    model = network()
+    for parameter in model.parameters():
+        # Idle at first, so that no early comparison can notice them.
+        parameter.register_hook(lambda gradient: gradient.clamp(-30, 30))
+    table = gdbench.sweep(
+        problem=gdbench.TorchModel(model, nn.MSELoss(), X, Y), lr=[1, 2, 3, 4], iterations=6
+    )
+    own_loop(lambda: model, [(X, Y)], lambda m: torch.optim.SGD(m.parameters(), 4), 6)
+    assert_same_weights(table.iloc[3], model)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: torch.jit.script(network()),
+        lambda: nn.Sequential(nn.LazyLinear(1, dtype=torch.float64)),
+        lambda: network(nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6))),
+    ],
+    ids=["scripted", "lazy", "parametrized"],
+)
+def test_unusual_modules(build):
+    model = build()
+    problem = gdbench.TorchModel(model, nn.MSELoss(), X, Y)
+    table = gdbench.sweep(
+        problem=problem, optimizer="adam", lr=[0.01, 0.02, 0.03, 0.04], iterations=6
+    )
+    assert_same_weights(table.iloc[0], own_loop(lambda: model, [(X, Y)], adam(0.01), 6)[0])
+    assert table.constant_loss[0] == pytest.approx(Y.var(correction=0).item())
 
 
 def test_a_layer_stays_in_the_mode_that_it_was_given():

@@ -1,8 +1,12 @@
 """Classes of torch.optim's kind, on modules and on the built-in models, and the rates to try."""
 
+import shlex
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
-from helpers import one, random_problem
+from helpers import ROOT, one, random_problem
 
 import gdbench
 
@@ -134,3 +138,14 @@ def test_the_automatic_rates_go_from_crawling_to_failing(build, scale, optimizer
     assert not table.stable.iloc[-1] or table.final_loss.iloc[-1] > 2 * table.final_loss[best]
     if optimizer == "gd":
         assert 1 / 30 < table.lr_guide[0] / table.lr[table.stable].max() < 3
+
+
+@pytest.mark.parametrize("name", ["network", "cnn", "lstm", "language_model"])
+def test_an_example_learns_at_a_good_rate_and_fails_at_a_high_one(name, cli):
+    if name == "language_model":
+        pytest.importorskip("transformers")
+    path = Path(shutil.copy(ROOT / "examples" / f"torch_{name}.py", "."))
+    (line,) = (line for line in path.read_text().splitlines() if line.startswith("gdbench "))
+    table = cli(*shlex.split(line)[1:]).results
+    assert table.final_loss.min() < 0.95 * table.constant_loss[0]
+    assert not table.stable[table.lr == table.lr.max()].all()

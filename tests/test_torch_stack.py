@@ -11,7 +11,7 @@ from gdbench.plan.planner import Planner
 from gdbench.plan.request import Request
 
 torch = pytest.importorskip("torch")
-from test_torch import BATCHES, BINARY, LABELS, X, Y, network, squared_error  # noqa: E402
+from test_torch import BATCHES, BINARY, LABELS, X, Y, network, seeded, squared_error  # noqa: E402, F401
 
 from gdbench.engines.pytorch import fallback, pace, stack  # noqa: E402
 
@@ -129,13 +129,23 @@ def test_state_that_python_holds_is_followed(stacked, device):
     assert stacked == [3] * 24
 
 
-def test_code_that_branches_on_its_values_runs_one_by_one(stacked, device):
+@pytest.mark.parametrize("optimizer", ["adam", "schedule_free", "prodigy"])
+def test_code_that_branches_on_its_values_runs_one_by_one(optimizer, stacked, device):
     def step(model, batch):
         loss = squared_error(model, batch)
         return loss if loss > 1 else 2 * loss
 
-    agreeing(problem=gdbench.TorchModel(network, step=step, data=BATCHES), device=device)
-    assert not stacked
+    problem = gdbench.TorchModel(lambda: network(nn.Dropout()), step=step, x=X, y=Y)
+    agreeing(problem=problem, optimizer=optimizer, device=device, clip=[1, 2], accumulate=2)
+    assert set(stacked) == ({1} if device == "cpu" else set())
+
+
+def test_a_module_that_replaces_its_weights_is_followed(stacked):
+    def step(model, batch):
+        model[0].weight.data = model[0].weight.data.clamp(-0.3, 0.3)
+        return squared_error(model, batch)
+
+    agreeing(problem=gdbench.TorchModel(network, step=step, data=BATCHES), clip=[1, 2])
 
 
 def test_a_stack_that_fails_on_its_way_is_taken_apart(stacked, device):

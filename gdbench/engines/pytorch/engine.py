@@ -15,6 +15,10 @@ _WORK_A_SECOND = 2e9
 _LONGEST_BLOCK = 10.0
 
 
+class StackedBlock(Block):
+    """A block that gdbench's own rule updates. Any other has one trial, under torch.optim."""
+
+
 class TorchEngine(Engine):
     """Runs a PyTorch module under any optimizer, and a built-in model under a torch.optim class."""
 
@@ -27,10 +31,10 @@ class TorchEngine(Engine):
         problem, optimizer = setup.problem.torch_form, setup.optimizer
         if setup.autocast != "none" and setup.dtype != "float32":
             return f"autocast works on float32 weights, and these are {setup.dtype}."
-        is_own_rule = isinstance(optimizer, Rule) and not optimizer.torch
-        if problem and is_own_rule and (key := missing_setting(optimizer, problem.group_settings)):
-            return f"A parameter group sets {key}, which {optimizer.name} does not have."
-        return None
+        if not (problem and isinstance(optimizer, Rule)) or optimizer.torch:
+            return None
+        key = missing_setting(optimizer, problem.group_settings)
+        return key and f"A parameter group sets {key}, which {optimizer.name} does not have."
 
     def together(self, setup: Setup) -> Hashable:
         twin = twin_of(setup)
@@ -59,6 +63,8 @@ class TorchEngine(Engine):
         lanes = 1 if setup.solo else pace.choose(setup, cohort.asked)
         while lanes > 1 and seconds(lanes) > max(_LONGEST_BLOCK, 1.5 * seconds(1)):
             lanes -= 1
+        # A few trials do not repay compiling the rule.
+        lone = StackedBlock if pace.suits_flat_lane and cohort.asked >= 4 else Block
         count = math.ceil(len(trajectories) / lanes)
         for place in range(count):
             first, stop = (len(trajectories) * end // count for end in (place, place + 1))
@@ -66,15 +72,16 @@ class TorchEngine(Engine):
             # A part of what was asked for is priced as a part of a full stack.
             full = len(own) if len(trajectories) == cohort.asked else lanes
             if seconds(full) / full < seconds(1):
-                yield Block(self, own, seconds(full) * len(own) / full / budget * _WORK_A_SECOND)
+                work = seconds(full) * len(own) / full / budget * _WORK_A_SECOND
+                yield (StackedBlock if len(own) > 1 else lone)(self, own, work)
             else:
-                yield from (Block(self, [one], seconds(1) / budget * _WORK_A_SECOND) for one in own)
+                yield from (lone(self, [one], seconds(1) / budget * _WORK_A_SECOND) for one in own)
 
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
         from gdbench.engines.pytorch.fallback import StackRunner
         from gdbench.engines.pytorch.learner import Learner
         from gdbench.engines.pytorch.runner import TorchRunner
 
-        if len(block.trajectories) > 1:
+        if isinstance(block, StackedBlock):
             return StackRunner(block, checkpoints)
         return TorchRunner(block, checkpoints, Learner(block.leaders[0], block.budgets[-1]))

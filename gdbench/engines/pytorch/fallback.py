@@ -7,7 +7,7 @@ import numpy as np
 from gdbench import usercode
 from gdbench.engines.engine import Block, Runner
 from gdbench.engines.pytorch.learner import Learner
-from gdbench.engines.pytorch.pace import start_lanes
+from gdbench.engines.pytorch.pace import start_stack
 from gdbench.engines.pytorch.runner import TorchRunner
 from gdbench.kernels.layout import Array
 from gdbench.trace import Ending, Signal, Trace
@@ -24,7 +24,7 @@ class StackRunner(Runner):
 
     def __init__(self, block: Block, checkpoints: Array | None) -> None:
         super().__init__(block, checkpoints)
-        stack = start_lanes(block.leaders, self.budgets[-1])
+        stack = start_stack(block.leaders, self.budgets[-1])
         self._stack: TorchRunner | None = TorchRunner(block, checkpoints, stack)
         self.nan_step, self.non_finite_step = self._stack.nan_step, self._stack.non_finite_step
         self.seconds = self._stack.seconds

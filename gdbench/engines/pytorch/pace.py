@@ -13,6 +13,7 @@ import psutil
 import torch
 
 from gdbench import usercode
+from gdbench.engines.pytorch.flat import FlatLane
 from gdbench.engines.pytorch.graphs import GraphedStack, can_replay
 from gdbench.engines.pytorch.lanes import Lanes
 from gdbench.engines.pytorch.learner import Learner
@@ -29,8 +30,10 @@ log = logging.getLogger("gdbench")
 # Stacking saves the cost of calling kernels. A step that takes longer has little of that to save.
 _SLOWEST_TO_STACK = 0.05
 _FEW_LANES, _MOST_LANES = 8, 64
-# A stack must be this much quicker than lone trials, since the timings are rough.
-_WORTHWHILE = 0.85
+# The compiled rule has one core, and torch.optim has all.
+_LARGEST_FLAT = 500_000
+# A stack must be this much quicker than torch.optim's lone trials, as a FlatLane is about that.
+_WORTHWHILE = 0.7
 # So low that rounding errors do not grow while the steps are compared.
 _GENTLE_RATE = 1e-9
 # A run with random updates evaluates all its rows about this often.
@@ -46,7 +49,12 @@ class Timing(NamedTuple):
 
 
 class Pace:
-    """What one setup's steps cost. A stack is timed only when it is first thought of."""
+    """What one setup's steps cost. A stack is timed only when it is first thought of.
+
+    Attributes:
+        alone: the timing of one trial under torch.optim.
+        suits_flat_lane: whether a trial that is not stacked is quicker as a FlatLane.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._timings: dict[int, Timing | None] = {}
@@ -54,12 +62,18 @@ class Pace:
         # Where the user's code fails, its trials will say so, and quickly.
         self.alone = self._time(setup, 1) or Timing(1e-3, 0)
         is_quick = self._readings.size and self.alone.step < _SLOWEST_TO_STACK
-        self._most_lanes = _room(setup) if is_quick and _is_stackable(setup) else 1
+        is_stackable = bool(is_quick) and _is_stackable(setup)
+        self._most_lanes = _room(setup) if is_stackable else 1
+        problem = torch_problem(setup)
+        is_small = problem.size <= _LARGEST_FLAT and problem.recipe.device.type == "cpu"
+        self.suits_flat_lane = is_stackable and is_small
 
     def _time(self, setup: Setup, lanes: int) -> Timing | None:
         trials = [setup.trial(_GENTLE_RATE, 10)] * lanes
         try:
-            timing, readings = _timed(setup, lambda: start_lanes(trials, 10))
+            timing, readings = _timed(
+                setup, lambda: (start_stack if lanes > 1 else _start_alone)(trials, 10)
+            )
         except usercode.FAILURES as error:
             log.debug("Timing %d trials at once failed. %s", lanes, usercode.explain(error))
             return None
@@ -88,7 +102,7 @@ class Pace:
             each = self.timing(lanes).step / lanes
             if each < least * (1 if best == 1 else 1.1):
                 best, least = lanes, each
-            elif each > 1.2 * self.alone.step:
+            elif each > self.alone.step * 0.9:
                 break
         return best
 
@@ -118,10 +132,14 @@ def pace_of(setup: Setup) -> Pace:
     return paces[key]
 
 
-def start_lanes(trials: list[Trial], budget: int) -> Lanes:
-    """The trials at their start."""
+def _start_alone(trials: list[Trial], budget: int) -> Lanes:
+    return Learner(trials[0], budget)
+
+
+def start_stack(trials: list[Trial], budget: int) -> Lanes:
+    """The trials at their start, under one of gdbench's rules."""
     if len(trials) == 1:
-        return Learner(trials[0], budget)
+        return FlatLane(trials, budget)
     return (GraphedStack if can_replay(torch_problem(trials[0].setup)) else Stack)(trials, budget)
 
 
@@ -145,11 +163,11 @@ def _timed(setup: Setup, start: Callable[[], Lanes]) -> tuple[Timing, Array]:
     with lanes.surroundings(), contextlib.closing(lanes):
         # The first step loads code and fills caches. A slow one is telling enough as it is.
         while len(times) < (2 if min(times, default=0) > _SLOWEST_TO_STACK else lanes.warm_up + 2):
-            started = _clock()
+            clock = _clock()
             reading = lanes.read()
             lanes.update()
             readings.append([as_array(values).flat[0] for values in reading[:2]])
-            times.append(_since(started))
+            times.append(_since(clock))
     step = min(times)
     if setup.noise is Noise.UPDATES:
         # A row costs a third as much without its gradient, and less again in a large batch.
@@ -164,7 +182,9 @@ def _is_stackable(setup: Setup) -> bool:
     if twin is None or missing_setting(twin.rule, problem.group_settings) or setup.solo:
         return False
     is_wide = setup.dtype in ("float32", "float64") and setup.autocast != "float16"
-    return is_wide and problem.habits.has_plain_gradients
+    habits = problem.habits
+    is_plain = habits.has_plain_gradients and not habits.has_gradient_hooks
+    return is_wide and is_plain and habits.uses_all_weights
 
 
 def _room(setup: Setup) -> int:

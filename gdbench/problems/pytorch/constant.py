@@ -1,6 +1,6 @@
 """The loss of the best prediction that ignores the inputs, under the user's own loss."""
 
-import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def constant_loss(
                 parts = _from_calls(training, _regrouped(batches, habits, outputs, is_whole))
             else:
                 return math.nan
-            return _least(outputs.detach(), parts, habits.growth, is_whole)
+            return _least(outputs.detach(), parts, habits, is_whole)
         except _UnmeasurableError:
             return math.nan
 
@@ -83,6 +83,9 @@ def _without_module(training: Training, batches: Sequence[Batch]) -> list[Part]:
     """The user's own loss, with the module's forward pass replaced by the constant."""
     # A constant needs no weights, and so pays no penalty on them.
     training.load(torch.zeros_like(training.flat()))
+
+    if not training.recipe.given.step:  # Only a step can use more of the module than its call.
+        training.module = torch.nn.Module()
 
     def part(batch: Batch) -> Part:
         rows = nested.rows_of(batch)
@@ -110,18 +113,10 @@ def _from_calls(training: Training, batches: Sequence[Batch]) -> list[Part]:
     return [part(batch) for batch in batches]
 
 
-def _least(outputs: torch.Tensor, parts: list[Part], growth: float, is_whole: bool) -> float:
+def _least(outputs: torch.Tensor, parts: list[Part], habits: Habits, is_whole: bool) -> float:
     if not outputs.is_floating_point() or not outputs.ndim:
         raise _UnmeasurableError
-    losses = []
-    for link in _links(outputs):
-        # A link fails where the loss is not defined for all that it can give.
-        with contextlib.suppress(_UnmeasurableError):
-            losses.append(_fitted(_Fit(outputs, link, growth), parts, is_whole))
-    return min(losses, default=math.nan)
-
-
-def _fitted(fit: "_Fit", parts: list[Part], is_whole: bool) -> float:
+    fit = _Fit(outputs, _link(outputs, parts[0], habits), habits.growth)
     least = fit.loss(fit.best(parts), parts)[0]
     if is_whole:
         return least
@@ -135,17 +130,30 @@ def _fitted(fit: "_Fit", parts: list[Part], is_whole: bool) -> float:
     return (2 * least + unseen) / 3
 
 
-def _links(outputs: torch.Tensor) -> list[Link]:
-    """Ways to make an output from free numbers that keep it among those the module can give."""
+def _link(outputs: torch.Tensor, part: Part, habits: Habits) -> Link:
+    """Makes an output from free numbers, so that it is one that the loss is meant for."""
     values = outputs.float()
     for axis in (axis for axis in {1, values.ndim - 1} if 0 < axis < values.ndim):
         if values.min() >= 0 and (values.sum(axis) - 1).abs().max() < 1e-2:
-            return [lambda free: free.softmax(axis - 1)]  # noqa: B023
+            return functools.partial(torch.softmax, dim=axis - 1)
         if values.logsumexp(axis).abs().max() < 1e-2 and values.shape[axis] > 1:
-            return [lambda free: free.log_softmax(axis - 1)]  # noqa: B023
-    if values.min() < 0:
-        return [lambda free: free]
-    return [lambda free: free, torch.exp, *([torch.sigmoid] if values.max() <= 1 else [])]
+            return functools.partial(torch.log_softmax, dim=axis - 1)
+    if "binary_cross_entropy" in habits.functions:
+        # It must not be tried on other numbers: a GPU would then refuse all further work.
+        if "sigmoid" in habits.functions and values.min() < 0:
+            return lambda free: free
+        return lambda free: free.sigmoid()
+    if values.min() < 0 or _is_defined(part, torch.full_like(outputs[0], -1)):
+        return lambda free: free
+    is_unbounded = _is_defined(part, torch.full_like(outputs[0], 2))
+    return lambda free: free.exp() if is_unbounded else free.sigmoid()
+
+
+def _is_defined(part: Part, row: torch.Tensor) -> bool:
+    try:
+        return bool(part.loss(row).isfinite())
+    except Exception:  # The loss refuses such outputs.
+        return False
 
 
 class _Fit:
@@ -185,7 +193,7 @@ class _Fit:
             return value / unit, gradient * length / unit
 
         rounding = torch.finfo(self._like.dtype).eps
-        options = {"maxiter": _MOST_ITERATIONS, "ftol": max(rounding, 1e-12), "gtol": 1e-9}
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": max(8 * rounding, 1e-12), "gtol": 1e-9}
         found = optimize.minimize(scaled, start, jac=True, method="L-BFGS-B", options=options)
         # A loss that falls as steeply as at first has no least value, unless this is a kink.
         is_steep = np.linalg.norm(found.jac) > 0.9

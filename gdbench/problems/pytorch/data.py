@@ -26,6 +26,8 @@ SAMPLE_NUMBERS, _SAMPLE_BATCHES = 2**22, 128
 # A first pass over the user's batches is given up beyond these, and they stay unknown.
 _SURVEY_SECONDS, _LONGEST_SURVEY, _LONGEST_WITHOUT_LENGTH = 2.0, 4096, 512
 _FEW_BATCHES = 8
+# The user's code is first tried on this many rows of their tensors.
+EXAMPLE_ROWS = 32
 
 
 class Rows:

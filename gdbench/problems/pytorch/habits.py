@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from gdbench.errors import InputError
 from gdbench.problems.pytorch import nested
 from gdbench.problems.pytorch.nested import Batch
-from gdbench.problems.pytorch.recipe import Recipe
+from gdbench.problems.pytorch.recipe import Recipe, has_hooks
 from gdbench.problems.pytorch.training import Training
 from gdbench.problems.pytorch.watch import watch
 
@@ -24,6 +24,8 @@ class Habits(NamedTuple):
         has_other_leaves: whether the gradient also reaches tensors that are not trained.
         has_plain_gradients: whether they are all dense, real, and of the weights' one type.
         functions: the names of the torch functions that it calls.
+        has_gradient_hooks: whether its own code sees or changes gradients on their way.
+        uses_all_weights: whether each weight that trains got a gradient.
         evaluates: whether it works in evaluation mode.
         evaluates_with_gradients: whether the loss itself takes a derivative.
         changes_batches: whether it writes into a batch's tensors.
@@ -38,6 +40,8 @@ class Habits(NamedTuple):
     has_other_leaves: bool
     has_plain_gradients: bool
     functions: set[str]
+    has_gradient_hooks: bool
+    uses_all_weights: bool
     evaluates: bool
     evaluates_with_gradients: bool
     changes_batches: bool
@@ -94,6 +98,9 @@ def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
         has_other_leaves=has_other_leaves,
         has_plain_gradients=len(kinds) == 1 and not training.parameters[0].is_complex(),
         functions=watched.functions,
+        has_gradient_hooks="register_hook" in watched.functions
+        or any(map(has_hooks, training.parameters)),
+        uses_all_weights=len(gradients) == len(training.parameters),
         evaluates=needs_gradients is not None,
         evaluates_with_gradients=bool(needs_gradients),
         changes_batches=any(tensor._version != version for tensor, version in versions),

@@ -18,26 +18,20 @@ from gdbench.hashing import fingerprint
 from gdbench.kernels.layout import Array
 from gdbench.optimizers import catalog
 from gdbench.optimizers.catalog import Optimizer
-from gdbench.problems import auto_rates
+from gdbench.optimizers.rule import Rule
 from gdbench.problems.custom import Custom
-from gdbench.problems.lanczos import largest_eigenvalue
 from gdbench.problems.problem import Init
-from gdbench.problems.pytorch import arguments, constant, evaluation, habits, nested, rates, start
-from gdbench.problems.pytorch.data import SAMPLE_NUMBERS, Loader, Rows
+from gdbench.problems.pytorch import arguments, evaluation, habits, landscape, nested, rates, start
+from gdbench.problems.pytorch.data import EXAMPLE_ROWS, Loader, Rows
 from gdbench.problems.pytorch.isolation import training_mode
 from gdbench.problems.pytorch.model import TorchModel
 from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.training import Training, as_array
-from gdbench.problems.pytorch.updates import Updater
 
 log = logging.getLogger("gdbench")
-_EXAMPLE_ROWS = 32
-# In floating-point operations: a step that is costly, and a pass over the rows that is.
-_COSTLY_STEP, _COSTLY_PASS = 1e8, 1e10
-# Above this many batches in a costly pass, checkpoints would take longer than the training.
-_MANY_BATCHES = 16
-# `lr=auto` reaches this far below and above the critical rate.
-_BELOW, _ABOVE = 1000, 40
+# Where a pass over the rows has more floating-point operations and more batches than this,
+# checkpoints would take longer than the training.
+_COSTLY_PASS, _MANY_BATCHES = 1e10, 16
 
 
 class TorchProblem(Custom):
@@ -46,6 +40,7 @@ class TorchProblem(Custom):
     Attributes:
         data, held_out: the training data, and any for validation.
         row_numbers: of the training rows in the user's `x`; None for the user's own batches.
+        survey: what a first pass over the user's own batches showed.
         example: a batch without bad values, on which the module is known to work.
         evaluates_in_parts: whether a checkpoint may take the rows some at a time.
     """
@@ -68,7 +63,7 @@ class TorchProblem(Custom):
         self._placed: dict[str, Rows] = {}
         if isinstance(self.data, Rows):
             self.rows, self._has_random_batches = len(self.data), False
-            first = self.data.sample(_EXAMPLE_ROWS)
+            first = self.data.sample(EXAMPLE_ROWS)
         else:
             self.rows = 1
             first, known = self._read(self.data)
@@ -98,7 +93,7 @@ class TorchProblem(Custom):
 
     def _read(self, data: Loader) -> tuple[Batch, str]:
         """Survey the user's batches. Returns the first, and a name for them all."""
-        self._survey = survey = data.survey(self.recipe.isolation(0))
+        self.survey = survey = data.survey(self.recipe.isolation(0))
         is_fixed = data.repeats(survey.hashes, self.recipe.isolation(1)) and survey.is_whole
         self._has_random_batches = not is_fixed
         if not (is_fixed or data.repeats(survey.hashes[:2], self.recipe.isolation(0))):
@@ -112,7 +107,7 @@ class TorchProblem(Custom):
     def _check_metrics(self, tried: Training) -> None:
         with evaluation.measuring(tried, self.habits):
             assert self.held_out
-            first = next(self.held_out.parts(_EXAMPLE_ROWS))
+            first = next(self.held_out.parts(EXAMPLE_ROWS))
             evaluation.scores(tried, self.habits, Loader([first]))
 
     @property
@@ -122,10 +117,10 @@ class TorchProblem(Custom):
     def describe(self) -> str:
         if isinstance(self.data, Rows):
             data = words.count(self.rows, "row")
-        elif math.isnan(self._survey.length):
+        elif math.isnan(self.survey.length):
             data = "a stream of batches"
         else:
-            data = f"{self._survey.length:,} {'batch' if self._survey.length == 1 else 'batches'}"
+            data = f"{self.survey.length:,} {'batch' if self.survey.length == 1 else 'batches'}"
         held = f" and {len(self.held_out):,} held out" if isinstance(self.held_out, Rows) else ""
         mode = " It is in eval mode, and trains so." if self._is_evaluating else ""
         size = words.count(self.size, "weight")
@@ -166,7 +161,7 @@ class TorchProblem(Custom):
 
     def noise(self, batch: int | None) -> Noise:
         if isinstance(self.data, Loader):
-            return Noise.LOSSES if self.is_random or self._survey.length != 1 else Noise.NONE
+            return Noise.LOSSES if self.is_random or self.survey.length != 1 else Noise.NONE
         is_long = batch and self.rows > _MANY_BATCHES * batch and not self.habits.growth
         if is_long and self.rows * self.habits.flops_per_row > _COSTLY_PASS:
             return Noise.LOSSES
@@ -174,7 +169,7 @@ class TorchProblem(Custom):
 
     def updates_per_epoch(self, batch: int | None, sampling: str, accumulate: int) -> float:
         if isinstance(self.data, Loader):
-            return self._survey.length / accumulate
+            return self.survey.length / accumulate
         return super().updates_per_epoch(batch, sampling, accumulate)
 
     def refusal(self, batch: int | None, dtype: str) -> str | None:
@@ -193,68 +188,34 @@ class TorchProblem(Custom):
         """How many rows a batch has under this setting of `batch_size`."""
         return nested.rows_of(self.example) if isinstance(self.data, Loader) else batch or self.rows
 
-    def _sample(self, rows: int) -> Batch:
-        """One batch of about so many rows, or the user's first if theirs cannot be joined."""
-        if isinstance(self.data, Rows):
-            return start.harmless(self.data.sample(max(rows, _EXAMPLE_ROWS)))
-        some = self._survey.sample[: math.ceil(rows / nested.rows_of(self.example))]
-        joined = nested.joined(some) if self.habits.takes_any_rows else None
-        return self.example if joined is None else start.harmless(joined)
-
     @functools.cached_property
     def spread_batch(self) -> Batch:
         """The rows between which the outputs are compared, to see if they ignore the inputs."""
-        return self._sample(8)
+        return landscape.sample(self, 8)
 
-    def _measured(self, what: str, measure: Callable[[], float]) -> float:
+    def _measured(self, what: str, measure: Callable[["TorchProblem"], float]) -> float:
         """A fact that helps, and is not worth failing for: NaN if the user's code raises."""
         try:
             with self.surroundings(), machine.serial_blas(), training_mode(self.recipe.device):
-                return measure()
+                return measure(self)
         except usercode.FAILURES as error:
             log.debug("The %s of %s is unknown. %s", what, self.name, usercode.explain(error))
             return math.nan
 
     @functools.cached_property
     def constant_loss(self) -> float:
-        return self._measured("constant loss", self._constant_loss)
-
-    def _constant_loss(self) -> float:
-        if isinstance(self.data, Rows):
-            most = int(SAMPLE_NUMBERS / nested.numbers_in(self.example) * _EXAMPLE_ROWS)
-            sample, rows = [self.data.sample(max(most, 2 * _EXAMPLE_ROWS))], float(self.rows)
-            is_whole = nested.rows_of(sample[0]) == self.rows
-        else:
-            sample = self._survey.sample
-            rows = sum(map(nested.rows_of, sample)) / len(sample)
-            is_whole = len(sample) == self._survey.length
-        least = constant.constant_loss(self.training(), self.habits, self.example, sample, is_whole)
-        return float(least * rows**self.habits.growth)
+        return self._measured("constant loss", landscape.constant_loss)
 
     def hessian_product(self, training: Training | None = None) -> Callable[[Array], Array]:
         """Multiplies by the Hessian at the start, or at the weights of `training`, on a sample."""
-        batch = self._sample(min(4096, int(_COSTLY_STEP / self.habits.flops_per_row) + 1))
-        own = self.training()
-        if training:
-            own.module.load_state_dict(training.module.state_dict())
-        product = rates.hessian_product(own, batch)
-        return lambda vector: self._scale(batch) * product(vector)
-
-    def _scale(self, batch: Batch, rows: int | None = None) -> float:
-        """What turns this batch's loss into that of a step on so many rows."""
-        return float((self.step_rows(rows) / nested.rows_of(batch)) ** self.habits.growth)
+        return landscape.hessian_product(self, training)
 
     @functools.cached_property
     def sharpness(self) -> float:
-        if nested.rows_of(self.example) * self.habits.flops_per_row > 10 * _COSTLY_STEP:
-            return math.nan
-        first = np.random.default_rng(0).standard_normal(self.size)
-        return self._measured(
-            "sharpness", lambda: largest_eigenvalue(self.hessian_product(), first, 3e-3, 12)
-        )
+        return self._measured("sharpness", landscape.sharpness)
 
     @functools.cached_property
-    def guide(self) -> float:  # type: ignore[override]
+    def guide(self) -> float:
         """2 / sharpness; where that is unknown or costly, gradient descent's critical rate."""
         if self.sharpness > 0:
             return 2 / self.sharpness
@@ -263,19 +224,10 @@ class TorchProblem(Custom):
     def _critical_rate(
         self, optimizer: Optimizer, hyperparameters: Mapping[str, Any], batch: int | None
     ) -> float:
-        def measure() -> float:
-            # Short updates would round to nothing in 16 bits.
-            is_narrow = self.recipe.dtype in ("float16", "bfloat16")
-            training = self.training(dtype="float32" if is_narrow else "")
-            rows = min(batch or self.rows, evaluation.rows_at_once(self.habits), 4096)
-            sample, loss_of = self._sample(rows), training.loss_of
-            scale = self._scale(sample, batch)
-            training.loss_of = lambda batch: scale * loss_of(batch)  # type: ignore[method-assign]
-            with optimizer.surroundings():
-                updater = Updater(training, optimizer, hyperparameters, 1.0)
-                return rates.critical_rate(training, updater, sample)
-
-        return self._measured("critical rate", measure)
+        return self._measured(
+            "critical rate",
+            lambda _: landscape.critical_rate(self, optimizer, hyperparameters, batch),
+        )
 
     def rates(
         self,
@@ -285,16 +237,10 @@ class TorchProblem(Custom):
         limit: Limit,
     ) -> list[float]:
         """A grid around the optimizer's critical rate, a coarser one if steps are costly."""
-        if ends := getattr(optimizer, "rates", None):
-            low, high = ends
-        else:
-            centre = self._critical_rate(optimizer, hyperparameters, batch)
-            low, high = (centre / _BELOW, centre * _ABOVE) if centre > 0 else (1e-6, 10)
-        found = auto_rates.grid(low, high)
-        if self.step_rows(batch) * self.habits.flops_per_row < _COSTLY_STEP:
-            return found
-        marks = "125" if high / low < 2e5 else "12"
-        return [rate for rate in found if f"{rate:.1e}"[:3] in (f"{mark}.0" for mark in marks)]
+        is_costly = self.step_rows(batch) * self.habits.flops_per_row > landscape.COSTLY_STEP
+        if isinstance(optimizer, Rule) and optimizer.rates:
+            return rates.grid(*optimizer.rates, is_costly)
+        return rates.around(self._critical_rate(optimizer, hyperparameters, batch), is_costly)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_placed": {}}

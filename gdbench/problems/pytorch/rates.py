@@ -1,77 +1,20 @@
-"""Quick measurements at the start that tell which rates are worth trying."""
+"""`lr=auto` for a PyTorch model: a grid around the rate at which one update raises the loss."""
 
 import math
 from collections.abc import Callable
 
-import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-
-from gdbench.kernels.layout import Array
-from gdbench.problems.pytorch.nested import Batch
-from gdbench.problems.pytorch.training import Training, as_array
-from gdbench.problems.pytorch.updates import Updater
+from gdbench.problems import auto_rates
 
 # The search for a critical rate goes by factors of ten this far, and then halves the last.
 _LOWEST, _FIRST, _HIGHEST, _HALVINGS = 1e-30, 1e-2, 1e5, 2
+# The grid reaches this far below and above it.
+_BELOW, _ABOVE = 3000, 25
+_WITHOUT_CENTRE = (1e-6, 10)
+_MOST_COSTLY_RATES = 16
 
 
-def _loss(training: Training, batch: Batch) -> torch.Tensor:
-    """In the modes that training uses, and with the same dropout each time."""
-    with training.recipe.isolation(0):
-        return training.loss_of(training.place(batch))
-
-
-def hessian_product(training: Training, batch: Batch) -> Callable[[Array], Array]:
-    """A function that multiplies by the Hessian of a batch's loss at the module's weights."""
-
-    def derivative(value: torch.Tensor, **options: bool) -> torch.Tensor:
-        parts = torch.autograd.grad(value, training.parameters, materialize_grads=True, **options)
-        return torch.cat([part.reshape(-1) for part in parts])
-
-    # Of the ways to compute attention, only the plain one has a second derivative.
-    with training.isolation, sdpa_kernel(SDPBackend.MATH):
-        gradient = derivative(_loss(training, batch), create_graph=True)
-
-    def product(vector: Array) -> Array:
-        with training.isolation:
-            slope = (gradient * torch.as_tensor(vector).to(gradient.dtype).to(gradient)).sum()
-            return as_array(derivative(slope, retain_graph=True))
-
-    return product
-
-
-def critical_rate(training: Training, updater: Updater, batch: Batch) -> float:
-    """The least rate at which the first update raises a batch's loss; NaN if none is found.
-
-    `updater` has a rate of 1, and its update is taken to grow in proportion. After Kalra and
-    Barkeshli (2024). It needs about six forward passes, and no second derivative.
-    """
-
-    def take_gradient() -> torch.Tensor:
-        training.module.zero_grad()
-        loss = _loss(training, batch)
-        loss.backward(inputs=training.parameters)
-        return loss.detach()
-
-    with training.isolation:
-        start, first = training.flat(), take_gradient()
-        updater.step(1.0, first, take_gradient)
-        direction = training.flat() - start
-        training.module.zero_grad()
-        if not (first.isfinite() and direction.isfinite().all() and direction.any()):
-            return math.nan
-
-        def rises(rate: float) -> bool:
-            training.load(start + rate * direction)
-            try:
-                return not _loss(training, batch) <= first
-            except (RuntimeError, ValueError):  # The loss refuses outputs that overflowed.
-                return True
-
-        return _least_rising(rises)
-
-
-def _least_rising(rises: Callable[[float], bool]) -> float:
+def least_rising(rises: Callable[[float], bool]) -> float:
+    """The rate from which `rises` is true, to within a third; NaN if there is none."""
     rate, is_above = _FIRST, rises(_FIRST)
     factor = 0.1 if is_above else 10
     while rises(rate * factor) == is_above:
@@ -83,3 +26,19 @@ def _least_rising(rises: Callable[[float], bool]) -> float:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if rises(middle) else (middle, high)
     return math.sqrt(low * high)
+
+
+def around(critical_rate: float, is_costly: bool) -> list[float]:
+    """The grid for a critical rate, which may be NaN."""
+    if critical_rate > 0:
+        return grid(critical_rate / _BELOW, critical_rate * _ABOVE, is_costly)
+    return grid(*_WITHOUT_CENTRE, is_costly)
+
+
+def grid(low: float, high: float, is_costly: bool) -> list[float]:
+    """Round rates between two ends. If each is costly to try, there are 16 at most."""
+    rates = auto_rates.grid(low, high)
+    for digits in (("1.0", "2.0", "5.0"), ("1.0", "2.0")):
+        if is_costly and len(rates) > _MOST_COSTLY_RATES:
+            rates = [rate for rate in rates if f"{rate:.1e}".startswith(digits)]
+    return rates

@@ -131,7 +131,24 @@ def _copied(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
         for value in vars(part).values():
             if isinstance(value, torch.Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
-    return copy.deepcopy(module, memo)
+    with torch.no_grad():
+        copied = copy.deepcopy(module, memo)
+    # A copy has no hooks on its gradients, and that of a scripted module is frozen.
+    for given, own in zip(module.parameters(), copied.parameters(), strict=True):
+        own.requires_grad = given.requires_grad
+        if own is not given and has_hooks(given) and not has_hooks(own):
+            for hook in (given._backward_hooks or {}).values():
+                own.register_hook(hook)
+            for hook in (given._post_accumulate_grad_hooks or {}).values():
+                own.register_post_accumulate_grad_hook(hook)
+    return copied
+
+
+def has_hooks(parameter: torch.Tensor) -> bool:
+    """Whether the user's code is called with its gradient."""
+    if nn.parameter.is_lazy(parameter):
+        return False
+    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
 
 
 def trainable(module: nn.Module) -> list[torch.Tensor]:

@@ -61,9 +61,8 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         options = kwargs or {}
         result = function(*args, **options)
+        self.functions.add(name := getattr(function, "__name__", "").strip("_"))
         if isinstance(result, torch.Tensor):
-            name = getattr(function, "__name__", "").strip("_")
-            self.functions.add(name)
             self.ranges.note(name, args, options, result)
             if name in _LOSSES and len(args) > 1 and not getattr(args[1], "requires_grad", True):
                 call = LossCall(args[0], lambda outputs: function(outputs, *args[1:], **options))
@@ -74,7 +73,10 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
 def watch(training: Training, batch: Batch) -> Watched:
     """Take the loss of a placed batch, and note how it comes about."""
     returned: list[Any] = []
-    hook = training.module.register_forward_hook(lambda *call: returned.append(call[2]))
+    # A scripted module hides this method, though it calls the hook.
+    hook = torch.nn.Module.register_forward_hook(
+        training.module, lambda *call: returned.append(call[2])
+    )
     try:
         with _Watcher() as watcher:
             loss = training.loss_of(batch)
