@@ -342,3 +342,19 @@ def test_zero_over_zero_is_named_and_is_no_overflow():
     )
     assert advice.recommended is None and one(**settings | cure)["stable"]
     assert "NaN at step 1" in said(advice) and "overflow" not in said(advice)
+
+
+def test_seeds_that_merely_differ_all_learn(cli):
+    words = (
+        "dataset=digits model=mlp optimizer=adam lr=0.003 iterations=20 seed=range(4) batch_size=8"
+    )
+    ran = cli(*words.split())
+    assert ran.results.final_loss.max() < 0.98 * ran.results.constant_loss[0]
+    assert "seeds learn" not in ran.text
+
+
+def test_a_fit_of_noise_is_said_not_to_carry_over():
+    x, y = random_problem(0, rows=60, features=30)[0], random_problem(1, rows=60)[1]
+    settings = {"optimizer": "gd", "validation": 0.3, "lr": [0.05, 0.06, 0.07, 0.08]}
+    gdbench.sweep(dataset=(x, y), **settings, out="o")
+    assert "no better than" in Path("o/report.md").read_text()

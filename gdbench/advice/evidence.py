@@ -12,8 +12,8 @@ from gdbench.results.columns import Row
 from gdbench.search.rates import columns_of, learned
 from gdbench.words import number
 
-# A seed that gains less than this share of the best seed's gain has not learned what that one has.
-_MOST_OF_THE_GAIN = 0.8
+# A seed is stuck if it has under this share of the best seed's gain, and so many times its loss.
+_MOST_OF_THE_GAIN, _FAR_BEHIND = 0.8, 10
 
 
 def _quality(option: Option) -> str:
@@ -39,6 +39,8 @@ def _held_out(rows: Sequence[Row]) -> Iterator[str]:
     if math.isfinite(loss):
         share = f" and the accuracy {accuracy:.1%}" if math.isfinite(accuracy) else ""
         yield f"On held-out data the loss is {number(loss)}{share}."
+        if loss >= (constant := rows[0]["constant_loss"]):
+            yield f"That is no better than the {number(constant)} of a constant on the training data."
 
 
 def seed_split(rows: Sequence[Row]) -> str | None:
@@ -49,7 +51,9 @@ def seed_split(rows: Sequence[Row]) -> str | None:
         return None
     gains = np.fmin(rows[0]["start_loss"], rows[0]["constant_loss"]) - losses
     if (best := gains[learns].max()) > 0 and math.isnan(rows[0]["optimum_loss"]):
-        learns &= gains >= _MOST_OF_THE_GAIN * best
+        learns &= (gains >= _MOST_OF_THE_GAIN * best) | (
+            losses < _FAR_BEHIND * abs(losses[learns].min())
+        )
     if learns.all():
         return None
     others = losses[~learns]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdbench import words
 from gdbench.advice import options
 from gdbench.advice.evidence import seed_split
 from gdbench.advice.inquiry import Inquiry, Subject
@@ -67,7 +66,7 @@ def _almost(inquiry: Inquiry, subject: Subject, learning: list[tuple[Group, int]
         yield f"No rate works on every seed, so none is recommended. With {name}, {split}"
         return
     if refuted := group.edge.get("refuted"):
-        lack = f"the {words.count(len(refuted), 'rate')} put to a longer run all failed it"
+        lack = f"each one that was run for longer failed there, down to {number(min(refuted))}"
     elif inquiry.is_cut_short:
         lack = "there was no time to run one on every seed"
     else:

@@ -18,8 +18,8 @@ from gdbench.trace import Ending, Trace
 from gdbench.trials import Setup, Trial
 from gdbench.verdict.judge import log_steps
 
-# Between two returns to Python, where progress is shown and Ctrl-C is heard; and the work of a first
-# stretch, before the pace is known.
+# Between two returns to Python, where progress is shown and Ctrl-C is heard; and the work of a
+# first stretch, before the pace is known.
 _STRETCH_SECONDS, _FIRST_STRETCH_WORK = 0.25, 2e8
 log = logging.getLogger("gdbench")
 __all__ = ["Progress", "checkpoints_for", "crashed", "run_block", "weights_along"]
