@@ -40,7 +40,7 @@ def _held_out(rows: Sequence[Row]) -> Iterator[str]:
         share = f" and the accuracy {accuracy:.1%}" if math.isfinite(accuracy) else ""
         yield f"On held-out data the loss is {number(loss)}{share}."
         if loss >= (constant := rows[0]["constant_loss"]):
-            yield f"That is no better than the {number(constant)} of a constant on the training data."
+            yield f"That is no better than a constant's training loss of {number(constant)}."
 
 
 def seed_split(rows: Sequence[Row]) -> str | None:
