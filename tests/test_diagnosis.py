@@ -28,7 +28,7 @@ def kinds(advice):
 
 
 def answer(advice):
-    return advice._digest.record["answers"][0]
+    return advice._report.record["answers"][0]
 
 
 def check(program):
@@ -188,6 +188,14 @@ def test_an_unlucky_seed_is_named():
     (finding,) = (f for f in advice.findings if f["kind"] == "unlucky_start")
     own = advice.table[advice.table["lr"] == 0.5].set_index("seed")["final_loss"]
     assert own[finding["cure"]["seed"]] < own.max() / 5
+
+
+def test_unlucky_seeds_are_named_without_a_rate_too():
+    network = {"model": "mlp", "model.hidden": 2, "model.activation": "relu"}
+    advice = gdbench.advise(
+        dataset="xor", optimizer="gd", iterations=500, seed=range(10), **network
+    )
+    assert "unlucky_start" in kinds(advice)
 
 
 @pytest.mark.slow

@@ -14,10 +14,12 @@ from gdbench.advice.diagnosis.cures import (
     Cures,
     best_first,
     has_hardly_moved,
+    has_progressed,
     learns,
     progress,
 )
 from gdbench.advice.diagnosis.failure import Failure, find_failure
+from gdbench.advice.diagnosis.focus import focus_of, has_broken_down, split_by_seed
 from gdbench.advice.diagnosis.gradient import gradient_fault, wrong_gradient
 from gdbench.advice.diagnosis.probes import mistakes
 from gdbench.advice.diagnosis.start import bad_start
@@ -47,7 +49,8 @@ def diagnose(lab: Lab, case: Case) -> Diagnosis:
 
 
 def _diagnose(lab: Lab, case: Case) -> Diagnosis:
-    focus = _focus(case)
+    case = case._replace(own=case.own or split_by_seed(lab, case.every))
+    focus = focus_of(case)
     if fault := gradient_fault([focus, *case.every]):
         return Diagnosis([wrong_gradient(fault)], _no_rate_with(fault, focus[1]))
     in_any_step = mistakes(focus[0])
@@ -63,7 +66,9 @@ def _diagnose(lab: Lab, case: Case) -> Diagnosis:
     if in_any_step and not reason and not any(learns(row) for _, row in case.every):
         reason = f"{_NOT_THE_RATE}: no rate learns."
     elif (
-        not reason and not learns(focus[1]) and any(f.kind == "stale_gradient" for f in in_any_step)
+        not reason
+        and not has_progressed(focus[1])
+        and any(f.kind == "stale_gradient" for f in in_any_step)
     ):
         reason = "No rate is recommended until the gradients are cleared."
     return Diagnosis([*first, *in_any_step, *later], reason, found.charts)
@@ -73,31 +78,9 @@ def _no_rate_with(fault: GradientFault, row: Row) -> str:
     """A positive factor only rescales the rate, and a run that learns anyway keeps its advice."""
     if fault.point == 0 and fault.given @ fault.measured < 0:
         return f"{_NOT_THE_RATE}: the gradient points uphill."
-    if fault.factor or learns(row):
+    if fault.factor or has_progressed(row):
         return ""
     return "No rate is recommended until the gradient is right."
-
-
-def _has_broken_down(row: Row) -> bool:
-    return row["outcome"] in (Outcome.NON_FINITE, Outcome.ERROR)
-
-
-def _focus(case: Case) -> Result:
-    """The run to explain: the user's worst; without one, the first to fail, or else the best."""
-    if case.own:
-        return min(case.own, key=lambda result: (result[1]["stable"], progress(result[1])))
-    if any(learns(row) for _, row in case.every):
-        best = max(case.every, key=lambda result: progress(result[1]))
-        above = [r for r in case.every if r[0].setup is best[0].setup and r[0].lr > best[0].lr]
-        failing = min((r for r in above if not r[1]["stable"]), key=_rate, default=best)
-        return failing if _has_broken_down(failing[1]) else best
-    own = sorted((r for r in case.every if r[0].setup is case.every[0][0].setup), key=_rate)
-    stable = [result for result in own if result[1]["stable"]]
-    return (stable or own)[len(stable or own) // 2]
-
-
-def _rate(result: Result) -> float:
-    return result[0].lr
 
 
 class _Examination:
@@ -110,13 +93,13 @@ class _Examination:
         self._charts: list[Chart] = []
         self._reason = ""
         same_seed = (row for trial, row in case.every if trial.setup.seed == self._trial.setup.seed)
-        self._some_rate_learns = any(map(learns, same_seed))
+        self._some_rate_progresses = any(map(has_progressed, same_seed))
 
     def diagnosis(self) -> Diagnosis:
         """Stops at a cause that leaves nothing to explain."""
         failure = self._failure()
         # Where the user named no rate, a high one's failure matters only if the code is at fault.
-        is_asked = bool(self._case.own) or not self._some_rate_learns
+        is_asked = bool(self._case.own) or not self._some_rate_progresses
         cause = None
         if is_asked and (progress(self._row) < POOR or has_hardly_moved(self._row)):
             cause = breakdown.precision(self._trial, failure, self._cures)
@@ -129,7 +112,9 @@ class _Examination:
             is_thrown = cause.kind == "unsafe_arithmetic" and failure and not failure.was_well
             also = self._too_high(True) if is_thrown and is_asked and not reason else []
             return Diagnosis([cause, *also], reason, self._charts)
-        if not is_asked or (self._row["outcome"] == Outcome.ERROR and not self._some_rate_learns):
+        if not is_asked or (
+            self._row["outcome"] == Outcome.ERROR and not self._some_rate_progresses
+        ):
             return Diagnosis()
         findings = self._mechanisms()
         last = [*self._too_high(bool(findings)), *self._unlucky(findings)]
@@ -139,7 +124,7 @@ class _Examination:
 
     def _failure(self) -> Failure | None:
         trial, setup = self._trial, self._trial.setup
-        if _has_broken_down(self._row) and setup.problem.is_users_code:
+        if has_broken_down(self._row) and setup.problem.is_users_code:
             return find_failure(trial, int(np.fmin(self._row["non_finite_step"], trial.iterations)))
         # One batch's loss can be NaN while the weights, and so the verdict, stay finite.
         if setup.problem.torch_form and setup.batch and self._row["stable"]:
@@ -204,7 +189,7 @@ class _Examination:
             return ""
         if any("lr" in cure.settings and cure.works for cure in cause.cures):
             return ""
-        if all(map(_has_broken_down, rows)):
+        if all(map(has_broken_down, rows)):
             steps = {row["non_finite_step"] for row in rows}
             if len(steps) > 1 or math.isnan(step := steps.pop()):
                 return f"{_NOT_THE_RATE}: every rate fails."
@@ -216,4 +201,4 @@ class _Examination:
                 f"{number(failure.losses[0])} to {number(failure.last_loss)}, until the very step "
                 f"at which it fails ({failure.step:,})."
             )
-        return "" if self._some_rate_learns else f"{_NOT_THE_RATE}: no rate learns."
+        return "" if any(map(learns, rows)) else f"{_NOT_THE_RATE}: no rate learns."

@@ -12,6 +12,7 @@ from gdbench.advice.lab import Lab, Result
 from gdbench.results.columns import Outcome, Row
 from gdbench.results.finding import Cure
 from gdbench.results.record import Changes
+from gdbench.search.rates import columns_of, learned
 
 # In the units of `progress`: below the first a run has not learned, and below the second not much.
 STALLED, POOR = 0.1, 0.6
@@ -33,9 +34,14 @@ def progress(row: Row) -> float:
     return float(np.clip((top - row["final_loss"]) / way, 0, 1)) if way else 0.0
 
 
-def learns(row: Row) -> bool:
-    """Whether a run is stable and got somewhere."""
+def has_progressed(row: Row) -> bool:
+    """Whether a run is stable and went a good part of the way: more than `learns` asks."""
     return progress(row) >= STALLED
+
+
+def learns(row: Row) -> bool:
+    """Whether a run learns at all, in the sense of every answer."""
+    return bool(learned(columns_of([row]), np.arange(1))[0])
 
 
 def has_hardly_moved(row: Row) -> bool:
@@ -61,13 +67,13 @@ class Cures:
         """The run with these settings. It works if it learns, and clearly more than before."""
         row = self._lab.run(self._lab.vary(self._trial, dict(changes)))
         gain = progress(row) - progress(self._row)
-        return Cure(changes, row, learns(row) and gain >= STALLED, described)
+        return Cure(changes, row, has_progressed(row) and gain >= STALLED, described)
 
     def lower_rate(self) -> list[Cure]:
         """The lower rate that did best, if one learns."""
         rows = [row for t, row in self.other_rates if t.lr < self._trial.lr and learns(row)]
         best = min(rows, key=lambda row: (-round(progress(row), 3), -row["lr"]), default=None)
-        if best is None or progress(best) < progress(self._row) + STALLED:
+        if best is None or (self._row["stable"] and progress(best) < progress(self._row) + STALLED):
             return []
         return [Cure({"lr": best["lr"]}, best)]
 

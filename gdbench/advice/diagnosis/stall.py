@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbench.advice.diagnosis import layers
-from gdbench.advice.diagnosis.cures import POOR, STALLED, Cures, best_first, learns, progress
+from gdbench.advice.diagnosis.cures import (
+    POOR,
+    STALLED,
+    Cures,
+    best_first,
+    has_progressed,
+    progress,
+)
 from gdbench.advice.diagnosis.probes import read_layers
 from gdbench.advice.lab import Result
 from gdbench.results.columns import Outcome, Row
@@ -75,7 +82,8 @@ def blocked_gradient(result: Result, cures: Cures) -> Mechanism | None:
         is_cut = layer.activation == "relu" and at_start == 1 and is_constant and not tried
         return Mechanism(finding._replace(cures=tuple(tried)), last.charts(), is_cut)
     # A sound recurrence forgets too, so that is a fault only if no rate learns.
-    through_time = not any(learns(other) for _, other in cures.other_rates)
-    if is_stalled and not cures.lower_rate() and (found := layers.vanishing(last, through_time)):
+    through_time = not any(has_progressed(other) for _, other in cures.other_rates)
+    is_the_rate = any(has_progressed(cure.row) for cure in cures.lower_rate())
+    if is_stalled and not is_the_rate and (found := layers.vanishing(last, through_time)):
         return Mechanism(found, last.charts())
     return None
