@@ -148,6 +148,17 @@ def test_adams_scaled_sharpness_is_the_same_in_numpy_and_pytorch():
         assert edge["y"][0] == pytest.approx(38)
 
 
+def test_weights_that_are_all_zero_are_cured_by_a_random_start():
+    advice = gdbench.advise(dataset="xor", model="mlp", init="zeros", optimizer="gd", lr=0.5)
+    assert advice.findings[0]["cure"] == {"init": "random", "lr": 0.5}
+
+
+def test_a_far_start_is_named_without_a_rate_too():
+    problem = gdbench.Function(lambda w: (np.cosh(w - 3).sum() - 10, np.sinh(w - 3)), [40.0, 40.0])
+    advice = gdbench.advise(problem=problem, optimizer=["gd", "adam"], iterations=300)
+    assert kinds(advice)[:1] == ["bad_start"]
+
+
 def test_a_harmless_overflow_is_not_blamed():
     x, _, sign = table()
 

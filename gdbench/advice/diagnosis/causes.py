@@ -112,6 +112,9 @@ class _Examination:
             is_thrown = cause.kind == "unsafe_arithmetic" and failure and not failure.was_well
             also = self._too_high(True) if is_thrown and is_asked and not reason else []
             return Diagnosis([cause, *also], reason, self._charts)
+        if not is_asked and self._trial.setup.problem.function_form:
+            start = bad_start(self._lab, self._focus, self._cures)
+            return Diagnosis([start] if start else [])
         if not is_asked or (
             self._row["outcome"] == Outcome.ERROR and not self._some_rate_progresses
         ):

@@ -131,6 +131,10 @@ class Cures:
         """Without each epoch's last, short batch."""
         return [self.tried({"sampling": "drop_last"})]
 
+    def random_start(self) -> list[Cure]:
+        """From each layer's usual random weights."""
+        return [self.tried({"init": "random"})] if self._takes_settings else []
+
     def other_seeds(self) -> list[Cure]:
         """The first of the next few seeds that works, if the seed matters and one does."""
         for seed in range(self._setup.seed + 1, self._setup.seed + 1 + _OTHER_SEEDS):

@@ -1,5 +1,6 @@
 """What a network's layers do in a step, and the faults that shows."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,12 +25,14 @@ class Layer:
     Attributes:
         gradients: the norm of the loss's gradient at its outputs, for each use in a forward pass.
         activation: relu, tanh or sigmoid; empty for any other, or for none.
+        is_zero: whether all its weights are 0.
         place, product_place: of the activation and of the product, in the user's code.
     """
 
     name: str
     gradients: list[float] = field(default_factory=list)
     activation: str = ""
+    is_zero: bool = False
     place: Place | None = None
     product_place: Place | None = None
     _active: Array | None = None
@@ -113,6 +116,18 @@ def dead_units(layer: Layer, step: int, from_start: bool) -> Finding:
         f"the {activation} after layer {layer.name} {state} {since}; no gradient passes there."
     )
     return finding_at(layer.place, "dead_units", evidence, remedy if from_start else "")
+
+
+def zero_weights(reading: Reading) -> Finding | None:
+    """Two layers in a row that are all 0: each keeps the other's gradient at 0."""
+    for first, second in itertools.pairwise(reading.layers):
+        if first.is_zero and second.is_zero:
+            evidence = (
+                f"Every weight of layers {first.name} and {second.name} is still 0 at step "
+                f"{reading.step:,}: each of them keeps the other's gradient at 0."
+            )
+            return Finding("dead_units", evidence, remedy="Start the weights at random.")
+    return None
 
 
 def vanishing(reading: Reading, through_time: bool) -> Finding | None:

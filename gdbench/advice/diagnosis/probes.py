@@ -101,4 +101,6 @@ def _of_mlp(table: Supervised, weights: Array) -> Reading:
                 0, Layer(str(len(hidden) + 1 - len(layers)), [float(np.linalg.norm(error))])
             )
             layers[0].see(model.activation, values)
+        for layer, matrix in zip(layers, model.matrices(weights), strict=True):
+            layer.is_zero = not matrix[:-1].any()
         return Reading(layers, float(outputs.std(axis=0).max() / (abs(outputs).max() or 1)))

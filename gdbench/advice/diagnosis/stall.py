@@ -66,6 +66,10 @@ def blocked_gradient(result: Result, cures: Cures) -> Mechanism | None:
     # A loop's constant loss is unknown, and its loss falls a long way as it learns the mean.
     is_constant = last.output_spread is not None and last.output_spread < _CONSTANT_OUTPUTS
     is_stalled = is_constant or progress(row) < STALLED
+    if is_stalled and (finding := layers.zero_weights(last)):
+        tried = cures.random_start()
+        remedy = "" if any(cure.works for cure in tried) else finding.remedy
+        return Mechanism(finding._replace(cures=tuple(tried), remedy=remedy), last.charts())
     if (layer := last.most_idle) is None:
         return None
     at_start = next((each.idle for each in first.layers if each.name == layer.name), 0.0)

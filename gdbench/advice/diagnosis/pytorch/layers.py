@@ -71,6 +71,7 @@ class TorchLayers(TorchDispatchMode):  # type: ignore[misc]
         self._latest = layer = self._layers.setdefault(owner, Layer(owner))
         self._unit_axis = 1 if name == "convolution" else -1
         layer.product_place = current_place()
+        layer.is_zero = not any(t.any() for t in inputs if memory_of(t) in self._names)
         if any(tensor.requires_grad for tensor in inputs):
             self._nodes[latest_node()] = layer
 
