@@ -52,6 +52,8 @@ class Trace:
         batch_loss: each step's own loss, where `loss` is taken at checkpoints only.
         evaluations: the gradients taken so far, where an update may take several.
         endings: the budgets that this stretch passed.
+        last_step: set if the runs came to their own end at this step, before their budget. The
+            signals then hold them whole, from step 0.
         errors: the runs that the user's code ended in this stretch, with its message.
     """
 
@@ -63,4 +65,5 @@ class Trace:
     batch_loss: Signal | None = None
     evaluations: Signal | None = None
     endings: Mapping[int, Ending] = field(default_factory=dict)
+    last_step: int | None = None
     errors: Mapping[int, str] = field(default_factory=dict)

@@ -246,3 +246,16 @@ def test_the_callers_mode_does_not_reach_a_loop(mode):
         table = gdbench.sweep(problem=gdbench.Loop(train), lr=0.25, iterations=3)
         assert not torch.is_grad_enabled()
     assert table.final_loss[0] == 0.5**6
+
+
+def test_a_loop_that_ends_early_is_judged_by_its_own_steps():
+    def train(lr):
+        w = 1.0
+        for _ in range(12):
+            yield 1 + w * w
+            w -= 2 * lr * w
+
+    table = gdbench.sweep(problem=gdbench.Loop(train), lr=[0.1, 1.5], iterations=1000)
+    assert table.outcome.tolist() == ["slow", "diverging"] and table.curve_steps[0][-1] == 11
+    text = " ".join(gdbench.advise(problem=gdbench.Loop(train)).text.split())
+    assert "In 11 steps" in text and "000 steps" not in text

@@ -50,11 +50,12 @@ def printed(**settings):
     ],
     ids=lambda settings: settings["optimizer"],
 )
-def test_a_built_in_models_lines(settings):
+@pytest.mark.parametrize("last", [1, 0], ids=["varying", "constant"])
+def test_a_built_in_models_lines(settings, last):
     import torch
 
     x, y = random_problem(0)
-    x = x * [1, 30, 1]
+    x = x * [1, 30, last] + 0.1
     command, *lines = printed(dataset=(x, y), **settings)
     trial = eval(command.replace("...", "(x, y)"), {"gdbench": gdbench, "x": x, "y": y}).iloc[0]
     model = torch.nn.Linear(3, 1, dtype=torch.float64)
@@ -64,7 +65,8 @@ def test_a_built_in_models_lines(settings):
     assert loss + trial.l2 / 2 * model.weight.square().sum().item() == pytest.approx(
         trial.final_loss
     )
-    np.testing.assert_allclose(abs(model.weight.detach()[0]), abs(trial.weights[:3]), rtol=1e-6)
+    if last:  # Otherwise the two may turn the columns differently.
+        np.testing.assert_allclose(abs(model.weight.detach()[0]), abs(trial.weights[:3]), rtol=1e-6)
 
 
 @pytest.mark.parametrize("bias", [True, False])

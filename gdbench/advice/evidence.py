@@ -70,7 +70,9 @@ def evidence(option: Option, searching: bool) -> Iterator[str]:
     start = float(np.median([row["start_loss"] for row in rows]))
     moved = phrases.change(start, [row["final_loss"] for row in rows])
     within = (
-        "The" if phrases.converged(rows) else f"In {words.count(first['iterations'], 'step')} the"
+        "The"
+        if phrases.converged(rows)
+        else f"In {words.count(phrases.steps_run(rows), 'step')} the"
     )
     yield f"{within} loss goes {moved}{_quality(option)}."
     if not phrases.converged(rows) and first["gap"] > 1e-3 and math.isfinite(first["optimum_loss"]):
@@ -89,8 +91,9 @@ def evidence(option: Option, searching: bool) -> Iterator[str]:
 def _confirmation(option: Option) -> str:
     if not (checks := option.checks):
         return ""
-    steps, held = words.count(checks[0]["iterations"], "step"), sum(r["stable"] for r in checks)
+    length = phrases.steps_run(checks)
+    steps, held = words.count(length, "step"), sum(row["stable"] for row in checks)
     if checks[0]["seed"] in {row["seed"] for row in option.rows}:
-        return f"for {steps} too"
+        return f"for {steps} too" if length > phrases.steps_run(option.rows) else ""
     share = "" if held == len(checks) else f"{held} of "
     return f"for {steps} on {share}{words.count(len(checks), 'fresh seed')}"

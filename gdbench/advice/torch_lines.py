@@ -13,9 +13,18 @@ _REDUCTIONS = {
     "sum": "the summed",
     "half_sum": "half the summed",
 }
+_STANDARD = "(x - x.mean(0)) / x.std(0, correction=0)"
+_GUARDED = f"x = torch.where(x.amax(0) > x.amin(0), {_STANDARD}, 0)"
+# By the scale, and by whether some column is constant or follows from the others.
 _SCALINGS = {
-    "standard": ["x = (x - x.mean(0)) / x.std(0, correction=0).clamp(min=1e-30)"],
-    "orthogonal": ["x = torch.linalg.qr(x - x.mean(0)).Q * len(x) ** 0.5"],
+    ("standard", False): [f"x = {_STANDARD}"],
+    ("standard", True): [_GUARDED],
+    ("orthogonal", False): ["x = torch.linalg.qr(x - x.mean(0)).Q * len(x) ** 0.5"],
+    ("orthogonal", True): [
+        _GUARDED,
+        "u, s, _ = torch.linalg.svd(x, full_matrices=False)",
+        "x = u * (s > 1e-9 * s[0]) * len(x) ** 0.5",
+    ],
 }
 
 
@@ -25,10 +34,18 @@ def torch_lines(trial: Trial) -> list[str]:
     is_for_torch = setup.problem.table_form or setup.problem.torch_form
     if not is_for_torch or not (optimizers := _optimizers(trial)):
         return []
-    lines = _SCALINGS.get(setup.given["scale"], []) if setup.problem.table_form else []
+    lines = _scaling(setup)
     made = [f"{name} = {call}" for name, call in optimizers.items()]
     made[0] += _remark(setup)
     return [*lines, *made, *_schedulers(trial, list(optimizers)), *_in_the_loop(setup)]
+
+
+def _scaling(setup: Setup) -> list[str]:
+    table = setup.problem.table_form
+    if not table or (scale := setup.given["scale"]) == "none":
+        return []
+    spreads = table.design.matrix.moments()[1][: table.design.features]
+    return _SCALINGS[scale, not spreads.all()]
 
 
 def _optimizers(trial: Trial) -> dict[str, str]:

@@ -28,6 +28,11 @@ def change(start: float, ends: Sequence[float]) -> str:
     return f"from {number(start, digits)} to {end}"
 
 
+def steps_run(rows: Sequence[Row]) -> int:
+    """The fewest steps that these runs took. A user's loop may end before its budget."""
+    return min(int(row["curve_steps"][-1]) if row["stable"] else row["iterations"] for row in rows)
+
+
 def converged(rows: Sequence[Row]) -> str | None:
     """Such as "converges in 62 to 93 steps"; None unless every seed does."""
     if any(row["outcome"] != Outcome.CONVERGED for row in rows):
@@ -46,9 +51,7 @@ def result(rows: Sequence[Row]) -> str:
         return f"fails{share}: {fate(failed[0])}"
     start = float(np.median([row["start_loss"] for row in rows]))
     moved = change(start, [row["final_loss"] for row in rows])
-    return (
-        converged(rows) or f"takes the loss {moved} in {words.count(rows[0]['iterations'], 'step')}"
-    )
+    return converged(rows) or f"takes the loss {moved} in {words.count(steps_run(rows), 'step')}"
 
 
 def _not_finite(row: Row) -> str:

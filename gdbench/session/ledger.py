@@ -34,8 +34,10 @@ class Ledger:
         self._block, self._problem, leaders = block, block.setup.problem, block.leaders
         with self._problem.surroundings():
             facts, guide = [trial.setup.facts for trial in leaders], self._problem.guide
-        rates = np.array([trial.lr for trial in leaders])
-        self._judges = [Judge(budget, facts, rates, own) for budget, own in checkpoints.items()]
+        self._facts, self._rates = facts, np.array([trial.lr for trial in leaders])
+        self._judges = {
+            budget: Judge(budget, facts, self._rates, own) for budget, own in checkpoints.items()
+        }
         self._shared = blank() | {
             "machine": machine.description(),
             "lr_guide": guide,
@@ -50,7 +52,10 @@ class Ledger:
         """Take in the next stretch."""
         self._trace = trace
         self._errors |= trace.errors
-        for judge in self._judges:
+        if trace.last_step is not None:
+            whole = Judge(trace.last_step, self._facts, self._rates, None)
+            self._judges = {max(self._judges): whole}
+        for judge in self._judges.values():
             judge.observe(trace)
         if trace.evaluations:
             steps, counts = trace.evaluations
@@ -64,7 +69,7 @@ class Ledger:
 
     def give_up(self) -> Array:
         """The runs that have just gone beyond saving. They will get no results."""
-        longest = self._judges[-1]
+        longest = self._judges[max(self._judges)]
         hopeless = longest.beyond_saving() & ~self._has_ended(longest.budget)
         self._given_up |= hopeless
         return np.flatnonzero(hopeless)
@@ -76,12 +81,13 @@ class Ledger:
     def results_until(self, step: int, seconds: Array) -> dict[str, Measured]:
         """By trial id, those of the budgets that end by this step and have not been given yet."""
         results: dict[str, Measured] = {}
-        while self._judges and self._judges[0].budget <= step:
-            judge = self._judges.pop(0)
+        for budget in [budget for budget in self._judges if budget <= step]:
             unreached = Ending(np.empty((len(seconds), 0)), seconds)
-            rows = self._rows(judge, self._trace.endings.get(judge.budget, unreached))
+            rows = self._rows(
+                self._judges.pop(budget), self._trace.endings.get(budget, unreached), budget
+            )
             for run in np.flatnonzero(~self._given_up).tolist():
-                trial = self._block.trajectories[run][judge.budget]
+                trial = self._block.trajectories[run][budget]
                 results[trial.id] = crashed(self._errors[run]) if run in self._errors else rows[run]
         return results
 
@@ -95,8 +101,8 @@ class Ledger:
         weights[self._trace.nan_step <= budget] = np.nan
         return weights
 
-    def _rows(self, judge: Judge, ending: Ending) -> list[Measured]:
-        setup, budget = self._block.setup, judge.budget
+    def _rows(self, judge: Judge, ending: Ending, budget: int) -> list[Measured]:
+        setup = self._block.setup
         weights, updates = self._weights(ending, budget), np.minimum(self._trace.nan_step, budget)
         counted = ending.gradient_evaluations
         columns = {
@@ -115,7 +121,7 @@ class Ledger:
             cells.update(zip(columns, numbers[run], strict=True))
             cells.update(weights=kept[run], lr_limit=rate, lr_limit_kind=kind and kind.value)
             row = cast(Measured, cells)
-            row["evaluations_to_tol"] = self._evaluations_to_tol(run, row, budget)
+            row["evaluations_to_tol"] = self._evaluations_to_tol(run, row, judge.budget)
             rows.append(row)
         return rows
 
