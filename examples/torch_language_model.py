@@ -16,7 +16,7 @@ import gdbench
 
 
 def language_model():
-    sizes = {"vocab_size": 128, "n_positions": 32, "n_embd": 32, "n_layer": 2, "n_head": 2}
+    sizes = {"vocab_size": 128, "n_positions": 32, "n_embd": 64, "n_layer": 1, "n_head": 2}
     return GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
 
 

@@ -204,6 +204,45 @@ def test_unusual_modules(build):
     assert table.constant_loss[0] == pytest.approx(Y.var(correction=0).item())
 
 
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 40, "sampling": "replace"}])
+def test_a_loss_that_takes_a_derivative(settings):
+    def step(model, batch):
+        x = batch[0].requires_grad_()
+        (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+        return squared_error(model, batch) + slope.square().mean()
+
+    model, x = network(), X.clone()
+    problem = gdbench.TorchModel(model, step=step, x=x, y=Y, validation=(x, Y))
+    table = gdbench.sweep(problem=problem, lr=[0.01, 0.02, 0.03, 0.04], iterations=6, **settings)
+    assert not x.requires_grad
+    np.testing.assert_allclose(table.start_loss, step(model, (x, Y)).item())
+    np.testing.assert_allclose(table.validation_loss, table.final_loss)
+
+
+def test_a_counter_belongs_in_the_module():
+    outside = {"steps": 0}
+
+    def annealed(model, batch):
+        outside["steps"] += 1
+        return squared_error(model, batch) * outside["steps"]
+
+    with pytest.raises(gdbench.InputError, match="Keep such state in the module"):
+        one(problem=gdbench.TorchModel(network, step=annealed, x=X, y=Y), lr=0.1)
+
+    class LateDropout(nn.Module):
+        steps = 0
+
+        def forward(self, x):
+            self.steps += self.training
+            return F.dropout(x, 0.5, self.steps > 10)
+
+    problem = gdbench.TorchModel(network(LateDropout()), nn.MSELoss(), X, Y)
+    assert (
+        gdbench.sweep(problem=problem, lr=0.05, seed=[0, 1], iterations=15).final_loss.nunique()
+        == 2
+    )
+
+
 def test_a_layer_stays_in_the_mode_that_it_was_given():
     def build():
         model = network(nn.BatchNorm1d(6))

@@ -85,8 +85,7 @@ def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
         training.module.zero_grad()
 
         changing = _restore(training, buffers)
-        with FlopCounterMode(display=False) as counter:
-            again = training.loss_of(training.place(example)).detach()
+        again, flops = _counted(training, example)
         _restore(training, buffers)
         needs_gradients, ratio = _evaluation(training, example)
     has_drawn = training.isolation.chance.position() != position
@@ -109,8 +108,17 @@ def _measure(recipe: Recipe, example: Batch) -> tuple[Training, Habits]:
         growth=min(round(2 * math.log2(ratio)) / 2, 1) if 1 < ratio < math.inf else 0,
         bytes_per_row=(saved + 8 * nested.numbers_in(example)) / rows,
         # The counter does not know every layer, and nearly all use each weight once for a row.
-        flops_per_row=3 * max(counter.get_total_flops() / rows, 2 * size),
+        flops_per_row=3 * max(flops / rows, 2 * size),
     )
+
+
+def _counted(training: Training, example: Batch) -> tuple[torch.Tensor, int]:
+    """The loss once more, and its floating-point operations; 0 where they cannot be counted."""
+    try:
+        with FlopCounterMode(display=False) as counter:
+            return training.loss_of(training.place(example)).detach(), counter.get_total_flops()
+    except RuntimeError:  # The counter does not allow a derivative inside the loss.
+        return training.loss_of(training.place(example)).detach(), 0
 
 
 def _restore(training: Training, buffers: dict[str, torch.Tensor]) -> list[str]:

@@ -26,6 +26,7 @@ from gdbench.problems.pytorch.data import EXAMPLE_ROWS, Loader, Rows
 from gdbench.problems.pytorch.isolation import training_mode
 from gdbench.problems.pytorch.model import TorchModel
 from gdbench.problems.pytorch.nested import Batch
+from gdbench.problems.pytorch.state import keeps_state
 from gdbench.problems.pytorch.training import Training, as_array
 
 log = logging.getLogger("gdbench")
@@ -77,6 +78,7 @@ class TorchProblem(Custom):
         except IndexError:
             self.example = start.harmless(first, zero_indices=True)
             self.recipe, tried, self.habits = habits.measure(self.recipe, self.example)
+        self.starts_by_seed |= keeps_state(tried, self.example)
         if self.held_out and given.metrics:
             self._check_metrics(tried)
         self.size = sum(parameter.numel() for parameter in tried.parameters)

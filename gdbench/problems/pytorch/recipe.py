@@ -83,7 +83,11 @@ class Recipe:
             if not isinstance(leaf, torch.Tensor):
                 return leaf.to(self.device) if hasattr(leaf, "to") else leaf
             own = kind if leaf.is_floating_point() else None
-            return leaf.to(self.device, own, copy=self.clones_batches or leaf.is_inference())
+            # A new tensor each time, since the user's code may ask for its gradient.
+            moved = leaf.detach().to(
+                self.device, own, copy=self.clones_batches or leaf.is_inference()
+            )
+            return moved.requires_grad_() if leaf.requires_grad else moved
 
         return nested.mapped(move, batch)
 
