@@ -3,7 +3,7 @@
 The batches are dicts, the model returns its own loss, and only its matrices decay.
 
 From this folder:
-gdbench problem=torch_language_model.py optimizer=adamw lr=0.0001,0.003,10 iterations=150
+gdbench problem=torch_language_model.py optimizer=adamw lr=0.0001,0.002,10 clip=1 iterations=150
 """
 
 from pydoc_data.topics import topics

@@ -108,8 +108,10 @@ def test_attention_convolution_and_tied_weights(stacked, device):
 
 def test_lost_lanes_are_dropped(stacked, device):
     problem = gdbench.TorchModel(lambda: nn.Linear(3, 1).double(), nn.MSELoss(), data=BATCHES)
-    table = agreeing(problem=problem, lr=[0.01, 0.1, 1e60, 1e200], iterations=60, device=device)
-    assert table.outcome.tolist()[2:] == ["non_finite"] * 2
+    table = agreeing(
+        problem=problem, lr=[0.01, 0.1, 1e60, 1e200], iterations=[20, 60], device=device
+    )
+    assert table.outcome.tolist()[4:] == ["non_finite"] * 4
     assert (stacked[0], stacked[-1]) == (4, 2)
 
 
