@@ -84,14 +84,14 @@ def plain_loop(model, batches, lr, steps):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x), y).backward()
         optimizer.step()
-    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()]).cpu()
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
 
 
-def compare(task, device):
+def compare(task):
     torch.manual_seed(0)
-    model, shape = task.build().to(device), (20, *task.inputs)
+    model, shape = task.build(), (20, *task.inputs)
     x = torch.randint(50, shape) if task.has_tokens else torch.randn(shape)
-    batches = list(zip(x.to(device), torch.randint(10, shape[:2]).to(device), strict=True))
+    batches = list(zip(x, torch.randint(10, shape[:2]), strict=True))
 
     def ours(steps):
         problem = gdbench.TorchModel(model, nn.CrossEntropyLoss(), data=batches)
@@ -105,10 +105,9 @@ def compare(task, device):
     peer_seconds, weights = timed(theirs, RATES, task.steps)
     if len(table.weights[0]):
         assert np.median(abs(table.weights[0] - weights[0].numpy())) < 1e-4
-    work = f"{task.name}, batch {task.inputs[0]}, 32 rates, {task.steps} steps, {device}"
+    work = f"{task.name}, batch {task.inputs[0]}, 32 rates, {task.steps} steps"
     return Result(work, "torch.optim.Adam loop", seconds, peer_seconds)
 
 
 def results():
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    return (compare(task, device) for task in TASKS)
+    return map(compare, TASKS)

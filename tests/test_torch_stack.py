@@ -1,4 +1,6 @@
-"""Trials that advance together get the numbers that each gets alone, on the CPU and on a GPU."""
+"""Trials that advance together get the numbers that each gets alone."""
+
+import dataclasses
 
 import numpy as np
 import pytest
@@ -18,11 +20,6 @@ from gdbench.engines.pytorch import fallback, pace, stack  # noqa: E402
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.slow
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def device(request):
-    return request.param
 
 
 @pytest.fixture
@@ -56,13 +53,13 @@ def agreeing(rtol=1e-7, **settings):
 @pytest.mark.parametrize(
     "name", [*catalog.built_in_names(), "torch.optim.AdamW", "torch.optim.SGD"]
 )
-def test_every_rule(name, stacked, device):
+def test_every_rule(name, stacked):
     problem = gdbench.TorchModel(network, nn.MSELoss(), X, Y)
-    agreeing(problem=problem, optimizer=name, device=device, schedule="cosine", clip=[0.5, 2])
+    agreeing(problem=problem, optimizer=name, schedule="cosine", clip=[0.5, 2])
     assert stacked == [6] * 12
 
 
-def test_batch_norm_groups_accumulation_and_hyperparameters(stacked, device):
+def test_batch_norm_groups_accumulation_and_hyperparameters(stacked):
     def groups(model):
         first = {"params": model[0].parameters(), "weight_decay": 0, "lr_scale": 0.1}
         return [{"params": model[1:].parameters()}, first]
@@ -76,13 +73,13 @@ def test_batch_norm_groups_accumulation_and_hyperparameters(stacked, device):
         groups=groups,
     )
     settings = {"optimizer.weight_decay": [0.1, 1], "accumulate": 2, "iterations": [5, 12]}
-    table = agreeing(problem=problem, optimizer="adamw", device=device, **settings)
+    table = agreeing(problem=problem, optimizer="adamw", **settings)
     assert stacked == [6] * 12 and table.validation_error.notna().all()
 
 
-def test_dropout_and_checkpoints(stacked, device):
+def test_dropout_and_checkpoints(stacked):
     problem = gdbench.TorchModel(lambda: network(nn.Dropout(0.3)), nn.MSELoss(), X, Y)
-    agreeing(problem=problem, optimizer="adam", batch_size=16, seed=[1, 2], device=device)
+    agreeing(problem=problem, optimizer="adam", batch_size=16, seed=[1, 2])
     assert stacked == [3] * 24
 
 
@@ -97,25 +94,23 @@ class Attending(nn.Module):
         return self.head(self.mix(self.layer(self.embed(tokens))).mean(1))
 
 
-def test_attention_convolution_and_tied_weights(stacked, device):
+def test_attention_convolution_and_tied_weights(stacked):
     tokens = LABELS.view(10, 4)
     problem = gdbench.TorchModel(
         lambda: Attending().double(), F.cross_entropy, tokens, tokens[:, 0]
     )
-    agreeing(problem=problem, batch_size=5, device=device)
+    agreeing(problem=problem, batch_size=5)
     assert stacked == [3] * 12
 
 
-def test_lost_lanes_are_dropped(stacked, device):
+def test_lost_lanes_are_dropped(stacked):
     problem = gdbench.TorchModel(lambda: nn.Linear(3, 1).double(), nn.MSELoss(), data=BATCHES)
-    table = agreeing(
-        problem=problem, lr=[0.01, 0.1, 1e60, 1e200], iterations=[20, 60], device=device
-    )
+    table = agreeing(problem=problem, lr=[0.01, 0.1, 1e60, 1e200], iterations=[20, 60])
     assert table.outcome.tolist()[4:] == ["non_finite"] * 4
     assert (stacked[0], stacked[-1]) == (4, 2)
 
 
-def test_state_that_python_holds_is_followed(stacked, device):
+def test_state_that_python_holds_is_followed(stacked):
     class Annealed(nn.Module):
         def __init__(self):
             super().__init__()
@@ -125,21 +120,21 @@ def test_state_that_python_holds_is_followed(stacked, device):
             self.calls += self.training
             return self.body(x) * (1 if self.calls < 8 else 2)
 
-    agreeing(problem=gdbench.TorchModel(Annealed, nn.MSELoss(), X, Y), device=device)
+    agreeing(problem=gdbench.TorchModel(Annealed, nn.MSELoss(), X, Y))
     noisy = gdbench.TorchModel(network, lambda z, y: F.mse_loss(z, y) * np.random.rand(), X, Y)
-    agreeing(problem=noisy, device=device)
+    agreeing(problem=noisy)
     assert stacked == [3] * 24
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "schedule_free", "prodigy"])
-def test_code_that_branches_on_its_values_runs_one_by_one(optimizer, stacked, device):
+def test_code_that_branches_on_its_values_runs_one_by_one(optimizer, stacked):
     def step(model, batch):
         loss = squared_error(model, batch)
         return loss if loss > 1 else 2 * loss
 
     problem = gdbench.TorchModel(lambda: network(nn.Dropout()), step=step, x=X, y=Y)
-    agreeing(problem=problem, optimizer=optimizer, device=device, clip=[1, 2], accumulate=2)
-    assert set(stacked) == ({1} if device == "cpu" else set())
+    agreeing(problem=problem, optimizer=optimizer, clip=[1, 2], accumulate=2)
+    assert set(stacked) == {1}
 
 
 def test_a_module_that_replaces_its_weights_is_followed(stacked):
@@ -150,7 +145,7 @@ def test_a_module_that_replaces_its_weights_is_followed(stacked):
     agreeing(problem=gdbench.TorchModel(network, step=step, data=BATCHES), clip=[1, 2])
 
 
-def test_a_stack_that_fails_on_its_way_is_taken_apart(stacked, device):
+def test_a_stack_that_fails_on_its_way_is_taken_apart(stacked):
     def step(model, batch):
         loss = squared_error(model, batch)
         if batch[2] == "check" and loss > 1e6:
@@ -159,17 +154,27 @@ def test_a_stack_that_fails_on_its_way_is_taken_apart(stacked, device):
 
     data = [(X, Y, "check" if place == 7 else "") for place in range(8)]
     problem = gdbench.TorchModel(network, step=step, data=data, validation=data[:1])
-    table = agreeing(problem=problem, lr=[0.01, 0.1, 30], iterations=[4, 12], device=device)
+    table = agreeing(problem=problem, lr=[0.01, 0.1, 30], iterations=[4, 12])
     assert stacked and table.error.notna().tolist() == [False] * 5 + [True]
 
 
-def test_a_loss_that_rejects_nan_ends_only_its_own_lane(stacked, device):
+def test_a_loss_that_rejects_nan_ends_only_its_own_lane(stacked):
     def build():
         return nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 4), nn.Linear(4, 1), nn.Sigmoid())
 
     problem = gdbench.TorchModel(build, nn.BCELoss(), X.float(), BINARY.float())
-    table = agreeing(1e-3, problem=problem, lr=[0.01, 0.1, 1e30], device=device)
+    table = agreeing(1e-3, problem=problem, lr=[0.01, 0.1, 1e30])
     assert table.stable.tolist() == [True, True, False] and table.outcome[2] == "non_finite"
+
+
+def test_binary_entropy_can_be_kept_from_nan():
+    """As it is on a GPU, where torch's own refusal would end all later trials."""
+    given = gdbench.TorchModel(nn.Sequential(network(), nn.Sigmoid()), nn.BCELoss(), X, BINARY)
+    problem = given.as_problem("", "cpu", 0)
+    problem.recipe = dataclasses.replace(problem.recipe, guards_entropy=True)
+    training = problem.training()
+    assert training.loss_of((X, BINARY)) == given.loss(given.module(X), BINARY)
+    assert training.loss_of((X * np.nan, BINARY)).isnan()
 
 
 def planned(**settings):
@@ -212,7 +217,7 @@ def test_a_gpu_gets_the_numbers_of_the_cpu(name):
 
 @needs_gpu
 @pytest.mark.parametrize("autocast", ["bfloat16", "float16"])
-def test_autocast_on_a_gpu_follows_the_users_loop(autocast, stacked):
+def test_autocast_on_a_gpu_follows_the_users_loop(autocast):
     model, x, y = (thing.float().cuda() for thing in (network(), X, 30 * Y))
     problem = gdbench.TorchModel(model, nn.MSELoss(), x, y)
     table = gdbench.sweep(problem=problem, lr=[1e-3, 2e-3], iterations=20, autocast=autocast)

@@ -50,13 +50,11 @@ class Lanes(abc.ABC):
         batch: the latest, which is set before the module sees it.
         rows: its rows' numbers in the user's `x`; None for the user's own batches.
         looks_ahead: whether the gradient is taken elsewhere than at the weights that count.
-        warm_up: how many steps it takes to reach full speed.
         extra_gradients: how many the optimizer has asked for beyond one an update.
     """
 
     looks_ahead = False
     extra_gradients = 0
-    warm_up = 1
 
     def __init__(self, trials: Sequence[Trial], budget: int) -> None:
         self.setup = setup = trials[0].setup

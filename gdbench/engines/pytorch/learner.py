@@ -29,7 +29,7 @@ class Learner(Lanes):
         self._parameters = self.training.parameters
         self._inputs = self._parameters if habits.has_other_leaves else None
         self._device = self.problem.recipe.device.type
-        may_fuse = habits.has_plain_gradients and self._device in ("cpu", "cuda")
+        may_fuse = habits.has_plain_gradients and self._device == "cpu"
         with self.surroundings():
             self.updater = Updater(
                 self.training, setup.optimizer, setup.hyperparameters, trial.lr, may_fuse

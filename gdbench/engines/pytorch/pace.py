@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-import torch
 
 from gdbench import usercode
 from gdbench.engines.pytorch.flat import FlatLane
-from gdbench.engines.pytorch.graphs import GraphedStack, can_replay
 from gdbench.engines.pytorch.lanes import Lanes
 from gdbench.engines.pytorch.learner import Learner
 from gdbench.engines.pytorch.stack import Stack
@@ -64,9 +62,7 @@ class Pace:
         is_quick = self._readings.size and self.alone.step < _SLOWEST_TO_STACK
         is_stackable = bool(is_quick) and _is_stackable(setup)
         self._most_lanes = _room(setup) if is_stackable else 1
-        problem = torch_problem(setup)
-        is_small = problem.size <= _LARGEST_FLAT and problem.recipe.device.type == "cpu"
-        self.suits_flat_lane = is_stackable and is_small
+        self.suits_flat_lane = is_stackable and setup.problem.size <= _LARGEST_FLAT
 
     def _time(self, setup: Setup, lanes: int) -> Timing | None:
         trials = [setup.trial(_GENTLE_RATE, 10)] * lanes
@@ -80,9 +76,7 @@ class Pace:
         if lanes == 1:
             self._readings = readings
             return timing
-        # A GPU convolves float32 with ten bits.
-        tolerance = 1e-4 if torch_problem(setup).recipe.device.type == "cpu" else 1e-3
-        tolerance = tolerance if setup.autocast == "none" else 2e-2
+        tolerance = 1e-4 if setup.autocast == "none" else 2e-2
         if np.allclose(readings, self._readings, rtol=tolerance, atol=0):
             return timing
         log.debug("Stacked trials do not get a lone trial's numbers, so they run one by one.")
@@ -140,7 +134,7 @@ def start_stack(trials: list[Trial], budget: int) -> Lanes:
     """The trials at their start, under one of gdbench's rules."""
     if len(trials) == 1:
         return FlatLane(trials, budget)
-    return (GraphedStack if can_replay(torch_problem(trials[0].setup)) else Stack)(trials, budget)
+    return Stack(trials, budget)
 
 
 def _clock() -> Array:
@@ -162,7 +156,7 @@ def _timed(setup: Setup, start: Callable[[], Lanes]) -> tuple[Timing, Array]:
     once, times, readings = time.perf_counter() - started, list[float](), []
     with lanes.surroundings(), contextlib.closing(lanes):
         # The first step loads code and fills caches. A slow one is telling enough as it is.
-        while len(times) < (2 if min(times, default=0) > _SLOWEST_TO_STACK else lanes.warm_up + 2):
+        while len(times) < (2 if min(times, default=0) > _SLOWEST_TO_STACK else 3):
             clock = _clock()
             reading = lanes.read()
             lanes.update()
@@ -173,7 +167,7 @@ def _timed(setup: Setup, start: Callable[[], Lanes]) -> tuple[Timing, Array]:
         # A row costs a third as much without its gradient, and less again in a large batch.
         problem = torch_problem(setup)
         flops = _CHECKPOINTS * problem.rows * problem.habits.flops_per_row / 3
-        once += flops * reading.loss.numel() / (3e10 if reading.loss.is_cpu else 3e12)
+        once += flops * reading.loss.numel() / 3e10
     return Timing(step, once + 2 * step), np.array(readings[:2])
 
 
@@ -184,18 +178,13 @@ def _is_stackable(setup: Setup) -> bool:
     is_wide = setup.dtype in ("float32", "float64") and setup.autocast != "float16"
     habits = problem.habits
     is_plain = habits.has_plain_gradients and not habits.has_gradient_hooks
-    return is_wide and is_plain and habits.uses_all_weights
+    return is_wide and is_plain and habits.uses_all_weights and problem.recipe.device.type == "cpu"
 
 
 def _room(setup: Setup) -> int:
     """How many lanes fit in a quarter of the free memory."""
     problem = torch_problem(setup)
-    device = problem.recipe.device
-    if device.type not in ("cpu", "cuda"):
-        return 1
-    is_cuda = device.type == "cuda"
-    free = torch.cuda.mem_get_info(device)[0] if is_cuda else psutil.virtual_memory().available
     # Weights, gradients, the rule's state and its temporaries; values and their gradients.
     each = 12 * problem.size * 4 + 3 * problem.step_rows(setup.batch) * problem.habits.bytes_per_row
     each *= 2 if setup.dtype == "float64" else 1
-    return min(int(free / 4 / each), _MOST_LANES)
+    return min(int(psutil.virtual_memory().available / 4 / each), _MOST_LANES)

@@ -11,9 +11,9 @@ from gdbench.optimizers.compiled import compile_rule
 from gdbench.optimizers.program import GRADIENT_AT, Program
 
 
-def can_pack(program: Program, weights: torch.Tensor) -> bool:
+def can_pack(program: Program) -> bool:
     """Whether the kernel can run this rule: it has to treat each weight by itself."""
-    return weights.is_cpu and compile_rule(program, False).is_elementwise
+    return compile_rule(program, False).is_elementwise
 
 
 class PackedState:
@@ -46,7 +46,7 @@ class PackedState:
             for packs in (slots["w"], slots.get(GRADIENT_AT, slots["w"]), self._gradient)
         )
 
-    def update(self, factor: float | torch.Tensor) -> None:
+    def update(self, factor: float) -> None:
         """One update from `gradient`, at `factor` times each trial's rate."""
         self._updates += 1
         vectors = self._vectors.reshape(-1, *self._vectors.shape[2:])

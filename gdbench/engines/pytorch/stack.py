@@ -1,4 +1,4 @@
-"""Several trials advanced together: their weights are stacked, and updated by gdbench's rules."""
+"""Several trials on the CPU, whose weights are stacked and updated by gdbench's rules."""
 
 import contextlib
 import math
@@ -17,7 +17,7 @@ from gdbench.problems.pytorch.rule_state import RuleState
 from gdbench.trials import Trial
 
 # A checkpoint takes as many lanes at once as have about this much to compute on, in bytes.
-_CHECKPOINT_BYTES = {"cpu": 2**24, "other": 2**30}
+_CHECKPOINT_BYTES = 2**24
 
 
 class Stack(Lanes):
@@ -33,7 +33,6 @@ class Stack(Lanes):
             self._states = [_state(group, trials, twins) for group in self._groups]
             self._module = StackedModule(self.training, parameters, habits, len(trials))
             self._clips = parameters[0].new_tensor([trial.setup.clip or 0 for trial in trials])
-            self._norm = torch.zeros_like(self._clips)
             self._arrange()
 
     def _arrange(self) -> None:
@@ -72,18 +71,14 @@ class Stack(Lanes):
         count = self.setup.accumulate
         losses = [self._backward(self._next_batch(), not place) for place in range(count)]
         loss = losses[0] if count == 1 else torch.stack(losses).mean(0)
-        norm = self._norms("gradient", 2)
-        if self.setup.clip:
-            self._norm.copy_(norm)
-        # Asking is free on the CPU, and saves a pass over the weights.
-        is_finite = loss.is_cpu and math.isfinite((loss + norm).sum())
+        self._norm = norm = self._norms("gradient", 2)
+        # This saves a pass over the weights.
+        is_finite = math.isfinite((loss + norm).sum())
         is_sound, self._was_finite = is_finite and self._was_finite, is_finite
         return Reading(loss, norm, None if is_sound else self._norms("weights", math.inf))
 
     def update(self) -> None:
-        self._apply(self._next_factor())
-
-    def _apply(self, factor: float | torch.Tensor) -> None:
+        factor = self._next_factor()
         for state in self._states:
             if self.setup.clip:
                 state.gradient.mul_((self._clips / (self._norm + 1e-6)).clamp(max=1)[:, None])
@@ -91,8 +86,9 @@ class Stack(Lanes):
 
     def whole_losses(self) -> torch.Tensor:
         problem, habits = self.problem, self.problem.habits
-        room = _CHECKPOINT_BYTES["cpu" if self._clips.is_cpu else "other"]
-        at_once = int(room / min(problem.rows * habits.bytes_per_row, evaluation.PART_BYTES))
+        at_once = int(
+            _CHECKPOINT_BYTES / min(problem.rows * habits.bytes_per_row, evaluation.PART_BYTES)
+        )
         if at_once > 1:
             with contextlib.suppress(RuntimeError), evaluation.measuring(self.training, habits):
                 # Some layers take a path in evaluation mode that cannot be stacked.
@@ -125,4 +121,4 @@ def _state(group: Group, trials: Sequence[Trial], twins: Sequence[Twin]) -> Rule
         for name in twins[0].hyperparameters
     }
     settings["lr"] = [trial.lr * group.lr_scale for trial in trials]
-    return (PackedState if can_pack(program, weights) else RuleState)(program, weights, settings)
+    return (PackedState if can_pack(program) else RuleState)(program, weights, settings)

@@ -39,7 +39,7 @@ def _cross_entropy(logits: torch.Tensor, labels: torch.Tensor, **options: Any) -
     is_plain = options["reduction"] == "mean" and not options["label_smoothing"]
     is_plain &= all(options[key] is None for key in ("weight", "size_average", "reduce"))
     is_plain &= logits.dtype in (torch.float32, torch.float64) and labels.dtype is torch.int64
-    if not (is_plain and logits.ndim == 2 and labels.shape == logits.shape[:1] and logits.is_cpu):
+    if not (is_plain and logits.ndim == 2 and labels.shape == logits.shape[:1]):
         return functional.cross_entropy(logits, labels, **options)
     if torch.is_autocast_enabled("cpu") or (labels == options["ignore_index"]).any():
         return functional.cross_entropy(logits, labels, **options)

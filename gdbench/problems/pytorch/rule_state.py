@@ -69,7 +69,7 @@ class RuleState:
         )
         return (OPERATIONS[op].apply or getattr(torch, op))(*operands)
 
-    def update(self, factor: float | torch.Tensor) -> None:
+    def update(self, factor: float) -> None:
         """One update from `gradient`, at `factor` times each trial's rate."""
         self._values["t"] += 1
         inputs = self._values | {"lr": self._values["lr"] * factor}
