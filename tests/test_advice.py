@@ -358,3 +358,15 @@ def test_a_fit_of_noise_is_said_not_to_carry_over():
     settings = {"optimizer": "gd", "validation": 0.3, "lr": [0.05, 0.06, 0.07, 0.08]}
     gdbench.sweep(dataset=(x, y), **settings, out="o")
     assert "no better than" in Path("o/report.md").read_text()
+
+
+def test_a_rule_that_cannot_settle_gets_a_cure_that_holds(cli):
+    ran = cli("advise", "optimizer=rmsprop", "iterations=100,1000", "init=random")
+    cured = cli(*first_command(ran.out), "iterations=3000", "seed=7,8").results
+    assert set(cured.outcome) == {"converged"}
+
+
+def test_a_lucky_seed_does_not_replace_the_count(cli):
+    words = "dataset=xor model=mlp model.hidden=2 model.activation=relu optimizer=gd seed=range(10)"
+    ran = cli("advise", *words.split())
+    assert "of 10 seeds learn" in ran.text and "Set seed" not in ran.text

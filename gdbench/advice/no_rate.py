@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gdbench import words
 from gdbench.advice import options
 from gdbench.advice.evidence import seed_split
 from gdbench.advice.inquiry import Inquiry, Subject
@@ -22,6 +23,9 @@ def why_no_rate(inquiry: Inquiry, subject: Subject) -> Iterator[str]:
         yield from _almost(inquiry, subject, learning)
     elif all(row["outcome"] == Outcome.ERROR for row in rows):
         yield f"Every trial crashed, so no rate is recommended. The first: {rows[0]['error']}"
+    elif inquiry.is_cut_short:
+        tried = words.count(len(rows), "trial")
+        yield f"No rate is recommended: there was time for {tried} only, and nothing learned yet."
     elif any(row["steps_to_tol"] == 0 for row in rows):
         loss, constant = rows[0]["start_loss"], rows[0]["constant_loss"]
         is_linear = inquiry.first_trial(subject).setup.problem.convex

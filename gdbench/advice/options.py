@@ -115,14 +115,19 @@ def proven(
 
 
 def _with_cure(lab: Lab, cure: Cure, given: Option | None) -> Option:
-    """The cure's own run. Scaling suits any optimizer, so the sweep's best is tried on it too."""
+    """The cure's own run; on a built-in model, its best rate, with the best optimizer too."""
     changes = {key: value for key, value in cure.settings.items() if key not in ("lr", "optimizer")}
-    option = Option(lab.trial_of(cure.row), [cure.row], "", None, changes)
-    if given and "scale" in changes and given.rows[0]["optimizer"] != cure.row["optimizer"]:
-        tuned = lab.tune(lab.vary(given.trial, dict(changes)))
-        other = tuned and Option(tuned.trial, [tuned.row], "", None, changes)
-        return other if other and is_better(other, option, 1) else option
-    return option
+    trial = lab.trial_of(cure.row)
+    best = Option(trial, [cure.row], "", None, changes)
+    if trial.setup.problem.is_users_code:
+        return best
+    trials = [trial]
+    if given and "scale" in changes:
+        trials.append(lab.vary(given.trial, dict(changes)))
+    for tuned in filter(None, map(lab.tune, trials)):
+        other = Option(tuned.trial, [tuned.row], "", None, changes)
+        best = other if is_better(other, best, 1) else best
+    return best
 
 
 def leading_cure(
@@ -141,12 +146,13 @@ def leading_cure(
     for cure in (cure for finding in findings for cure in finding.cures):
         if not (cure.works and cure.settings) or _OTHER_GOAL & set(cure.settings):
             continue
-        if best is None or Standing.of([cure.row]).ends_lower(Standing.of(best.rows), _MUCH_BETTER):
-            option = _with_cure(lab, cure, given)
-            best = option if is_better(option, given, _MUCH_BETTER) else best
-    if best is None:
-        return None
-    whole = best.trial.setup.trial(best.trial.lr, budget)
-    own_seeds = [whole.setup.seed] if "seed" in best.changes else seeds
-    found = proven(lab, whole, own_seeds, best.changes, confirm)
-    return found if found and is_better(found, given, _MUCH_BETTER) else None
+        if "seed" in cure.settings and len(seeds) > 1:
+            continue  # Luck is no advice for several seeds; the answer counts those that learn.
+        if best and not Standing.of([cure.row]).ends_lower(Standing.of(best.rows), _MUCH_BETTER):
+            continue
+        if is_better(option := _with_cure(lab, cure, given), given, _MUCH_BETTER):
+            whole = option.trial.setup.trial(option.trial.lr, budget)
+            own_seeds = [whole.setup.seed] if "seed" in cure.settings else seeds
+            found = proven(lab, whole, own_seeds, option.changes, confirm)
+            best = found if found and is_better(found, given, _MUCH_BETTER) else best
+    return best

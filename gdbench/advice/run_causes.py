@@ -86,7 +86,9 @@ def _small_batch(lab: Lab, failed: Results) -> Iterator[Finding]:
 
 def _late_burst(lab: Lab, failed: Results) -> Iterator[Finding]:
     for trial, row in failed:
-        if row["outcome"] == Outcome.RELAPSED and "beta2" in trial.setup.hyperparameters:
+        if row["outcome"] == Outcome.RELAPSED and {"beta2", "alpha"} & set(
+            trial.setup.hyperparameters
+        ):
             cause = (
                 f"Late bursts: {_name(trial)} settles and then bursts out at step "
                 f"{row['relapse_step']:,.0f}. Once the gradients are tiny, its average of their "

@@ -53,7 +53,7 @@ def own_rate(label: str, group: Group, index: int, rows: Sequence[Row]) -> str:
     ratio = group.rates.lr[index] / bound
     digits = words.digits_to_part(ratio, 1, 2)
     share = f"{number(ratio, digits)} times" if ratio >= 1 else f"{number(100 * ratio, digits)}% of"
-    place = f", {share} the {name} of {number(bound)}," if ratio > 0 else ""
+    place = f", {share} the {name} of {number(bound)}," if 0 < ratio < math.inf else ""
     told = f"Your {label} at lr={group.rates.shown(index)}{place} {phrases.result(rows)}."
     return f"{told} {split}" if (split := seed_split(rows)) else told
 
@@ -108,10 +108,12 @@ def outlook(lab: Lab, option: Option) -> Iterator[str]:
         return
     if (longer := int(QUICK_WORK / step_work(trial))) > 2 * trial.iterations:
         row = lab.run(setup.trial(trial.lr, longer))
-    if math.isfinite(row["first_tol_step"]):
-        yield f"A longer run gets to the least loss at step {row['first_tol_step']:,.0f}."
+    change = causes.spelled(option.changes)
+    name = f"{option.named} with {change}" if change else option.named
+    if row["outcome"] == Outcome.CONVERGED:
+        yield f"Run for longer, {name} converges at step {row['steps_to_tol']:,.0f}."
     elif row["iterations"] > trial.iterations:
-        yield f"After {row['iterations']:,} steps it has still not converged."
+        yield f"After {row['iterations']:,} steps, {name} has still not converged."
 
 
 def fit(option: Option) -> str:

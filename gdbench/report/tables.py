@@ -58,9 +58,10 @@ def stability(report: Report, most: int, compact: bool = False) -> TextTable:
         timed = ["passes", "seconds"] if (report.frame["timing"] == "solo").any() else []
         kept = [*swept, *_COMPACT, *timed]
         rows = [{key: row[key] for key in kept} for row in rows]
-        for row in rows:
-            first, *others = row["stable rates"].split("; ")
-            row["stable rates"] = f"{first}; {len(others)} more" if others else first
+        for row, group in zip(rows, report.summary.groups, strict=False):
+            rates = group.rates
+            if rates.main_interval and (others := len(rates.intervals) - 1):
+                row["stable rates"] = f"{rates.shown(*rates.main_interval)}; {others} more"
     return _text_table(rows, len(report.frame))
 
 

@@ -49,8 +49,9 @@ def learned(column: Columns, rows: Array) -> Array:
     with np.errstate(all="ignore"):
         gains = stable & (start - final > _LEAST_GAIN * abs(start - np.nan_to_num(optimum)))
         gains &= ~(is_open & (final > constant - (1 - _UNDER_CONSTANT) * abs(constant)))
-    for place in np.flatnonzero(gains & is_open & np.isnan(constant)):
-        gains[place] = start[place] - final[place] > 3 * _jitter(column("curve_loss")[rows[place]])
+    for place in np.flatnonzero(gains & is_open):
+        gain = np.fmin(start[place], constant[place]) - final[place]
+        gains[place] = gain > 2 * _jitter(column("curve_loss")[rows[place]])
     converged = (column("outcome")[rows] == "converged") & (column("steps_to_tol")[rows] != 0)
     found: Array = gains | (stable & converged)
     return found
