@@ -254,6 +254,31 @@ def test_a_fine_tuned_model_that_comes_back_from_a_throw_has_not_collapsed():
     assert judge(losses).outcome != "collapsed"
 
 
+@pytest.mark.parametrize("batches", [2, 12, 30])
+def test_batches_in_a_fixed_order_are_no_oscillation(batches):
+    swing = 1 + 0.8 * np.cos(2 * np.pi * T / batches)
+    sampled = Facts(noise=Noise.LOSSES)
+    for facts in (sampled._replace(start_ceiling=8.0), sampled._replace(constant_loss=CONSTANT)):
+        for trend in (np.full(len(T), CONSTANT), LEARNS):
+            assert verdict(trend * swing, facts).stable
+
+
+def test_a_network_that_did_well_a_moment_ago_is_bouncing():
+    losses = towards(1.4, 2.4) + bump(BUDGET, 0.9)
+    assert said(verdict(losses, NETWORK, spread=0.5)) == ("oscillating", UNSOUND)
+
+
+def test_a_loss_that_falls_without_bound_is_diverging_and_one_that_leaves_a_saddle_is_not():
+    assert verdict(-(1.1**T), Facts()).outcome == "diverging"
+    assert said(verdict(-(1.1 ** (T - BUDGET)), Facts())) == ("slow", None)
+
+
+def test_a_run_that_rests_at_the_optimum_is_not_oscillating():
+    assert verdict(0.9**T - bump(20, 0.8), FUNCTION).outcome == "converged"
+    single = (1.1 + 1e-6 * 0.9**T + 1e-7 * (T % 3)).astype(np.float32)
+    assert verdict(single, Facts(optimum_loss=1.1)).stable
+
+
 def test_a_relapse_needs_a_stay_and_with_noise_a_larger_burst():
     noisy = QUADRATIC._replace(noise=Noise.UPDATES)
     assert said(verdict(0.5**T + 5e-5 * (T == 500), noisy)) == ("converged", None)

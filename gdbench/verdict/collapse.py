@@ -15,7 +15,6 @@ _GAIN_AFTER_THROW = {_THROW: 0.03, 1.0: _NO_GAIN, 4.0: 0.2}
 _FAINT_SPREAD = 0.01
 # Outputs that differ less than this between inputs differ by rounding, in any number format.
 _LARGEST_ROUNDING = 2e-6
-_AT_OPTIMUM = 1e-3
 
 
 def _throw(run: Evidence) -> Array:
@@ -42,6 +41,20 @@ def _has_unlearned(run: Evidence) -> Array:
     return unlearned
 
 
+def _did_well_lately(run: Evidence) -> Array:
+    """Whether it clearly beat a constant prediction at some point of the last quarter."""
+    luck = run.noise if run.yardstick.facts.noise is Noise.LOSSES else run.resolution
+    did_well: Array = run.low[3] < run.unskilled - _THROW * run.scale - luck
+    return did_well
+
+
+def has_lost_its_skill(run: Evidence) -> Array:
+    """Whether a network that had learned ends about as bad as a constant prediction."""
+    ends_badly = run.unskilled - run.end <= _NO_GAIN * run.scale
+    has_lost: Array = (_has_unlearned(run) | _did_well_lately(run)) & ends_badly & run.is_predictor
+    return has_lost
+
+
 def _is_stuck(run: Evidence) -> Array:
     """Whether the run shows no sign of getting anywhere."""
     seen = run.seen
@@ -51,12 +64,17 @@ def _is_stuck(run: Evidence) -> Array:
         is_hopeful = projected < run.unskilled - _THROW * run.scale
         is_hopeful |= run.end > run.unskilled + run.scale
         falls = (seen.mean[-3:] < seen.mean[-4:-1]).all(axis=0) & (seen.high[-1] <= seen.low[-4])
-        stuck: Array = ~(is_hopeful & falls) | (run.output_spread < _FAINT_SPREAD)
+        stuck: Array = ~((is_hopeful & falls) | _did_well_lately(run)) | (
+            run.output_spread < _FAINT_SPREAD
+        )
     else:
         # Without a constant prediction to compare with, only a loss that lies flat shows it.
         height = seen.peak - seen.best
         stuck = run.high[3] - run.low[3] <= 0.01 * height + run.noise
         stuck &= abs(run.mean[3] - run.mean[2]) <= 0.002 * height + run.noise / 2
+        # A warm start that comes back to where it was is far better than weights of 0.
+        is_warm = run.yardstick.facts.untrained_loss - run.end > 10 * run.scale
+        stuck &= ~is_warm | run.ends_above_start
     return stuck
 
 
@@ -73,6 +91,5 @@ def has_collapsed(run: Evidence) -> Array:
     collapsed: Array = is_dead & (gain <= _NO_GAIN * run.scale)
     for least_throw, most_gain in _GAIN_AFTER_THROW.items():
         collapsed |= is_stuck & (throw > least_throw * run.scale) & (gain <= most_gain * run.scale)
-    at_optimum = run.end - facts.optimum_loss <= _AT_OPTIMUM * stick.unit
-    collapsed &= ~(at_optimum | (run.is_within_tol & ~stick.is_assumed))
+    collapsed &= ~(run.is_at_optimum | (run.is_within_tol & ~stick.is_assumed))
     return collapsed

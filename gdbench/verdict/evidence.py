@@ -132,13 +132,18 @@ class Evidence:
         """Whether the late mean is out of all proportion to the start, however noisy it is."""
         start, facts, spread = self.seen.start, self.yardstick.facts, self.spread
         is_exact = facts.noise is Noise.UPDATES
-        at_least = self.seen.low[-1] if is_exact else self.end - self.noise_of_mean
+        series = self.samples or self.seen
+        error = series.move[-2:].mean(axis=0) / np.sqrt(
+            np.maximum(series.points[-2:].sum(axis=0), 1)
+        )
+        at_least = self.seen.low[-1] if is_exact else np.minimum(self.end, self.mean[3] - 2 * error)
         # The start may be a lucky batch, which these are not.
         sure = np.fmax(facts.constant_loss, facts.start_ceiling)
         if is_exact and self.samples is not None:
             sure = np.fmax(sure, start)
         bar = np.maximum(start, sure)
-        far: Array = at_least > bar + (bar - self.bottom) / 2
+        margin = 0.5 if np.isnan(facts.start_ceiling) else 0.2
+        far: Array = at_least > bar + margin * (bar - self.bottom)
         if np.isnan(sure).all() and not is_exact:
             # With most samples near the bottom, the mean is all that shows a blow-up.
             lasting = self.seen.mean[-3:].min(axis=0)
@@ -182,6 +187,13 @@ class Evidence:
         is_near = seen.final - stick.floor <= np.sqrt(stick.tol) * np.maximum(abs(stick.floor), 1)
         trusted: Array = within & (is_near | ~stick.hangs_on_start)
         return trusted
+
+    @property
+    def is_at_optimum(self) -> Array:
+        """Whether the run ends at a known optimum, or very near it."""
+        stick = self.yardstick
+        near: Array = self.end - stick.facts.optimum_loss <= 1e-3 * stick.unit + self.resolution
+        return near
 
     @cached_property
     def floor_is_false(self) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gdbench.kernels.layout import Array
 from gdbench.results.columns import Outcome
-from gdbench.verdict.collapse import has_collapsed
+from gdbench.verdict.collapse import has_collapsed, has_lost_its_skill
 from gdbench.verdict.evidence import Evidence
 
 # How far a loss must stand above its best to be oscillating, as a share of the scale. Noise is no
@@ -40,7 +40,17 @@ def _is_diverging(run: Evidence) -> Array:
     last, before = run.seen.final - best, run.seen.high[:-1].max(axis=0) - best
     taking_off = (run.seen.final >= high[3]) & (last > 10 * np.maximum(before, run.scale))
     diverging: Array = steady | erratic | (taking_off & above_start)
+    if np.isnan(run.yardstick.facts.lower_bound):
+        diverging |= _runs_off_downward(run)
     return diverging
+
+
+def _runs_off_downward(run: Evidence) -> Array:
+    """Whether the loss has no minimum: it is hugely negative, and falls ever faster."""
+    falls = run.low[:-1] - run.low[1:]
+    speeds_up = (falls[0] > 0) & (falls[1:] > 2 * falls[:-1]).all(axis=0)
+    runs_off: Array = speeds_up & (run.seen.final < -1e6 * np.maximum(abs(run.seen.start), 1))
+    return runs_off
 
 
 def _has_relapsed(run: Evidence) -> Array:
@@ -87,6 +97,9 @@ def _bounces(run: Evidence) -> Array:
     strays |= run.end - seen.best > np.maximum(_LOST_AT_THE_END, stick.tol) * run.scale + run.noise
     lost = seen.mean[-2:].min(axis=0) - seen.mean.min(axis=0)
     strays |= lost > np.maximum(_LOST_FOR_LONG, stick.tol) * run.scale + run.noise_of_mean
+    strays |= has_lost_its_skill(run)
+    # A run that rests at the optimum may have swung through a deeper well on its way.
+    strays &= ~(run.is_at_optimum & (run.high[3] - run.low[3] <= allowed + run.resolution))
     return strays
 
 

@@ -83,6 +83,11 @@ class Roughness:
         rough: Array = whole | late
         return rough
 
+    def keeps_turning(self) -> Array:
+        """Which runs still turn now and then in their second half, as a pass over batches does."""
+        turning: Array = self._turns[1] >= 3
+        return turning
+
     def alternates(self) -> Array:
         """Which runs end by going up and down in strict turn, as noise does not."""
         turns, chances = self._turns[1], self._chances[1]

@@ -123,11 +123,15 @@ class Watch:
         )
 
     def _is_noisy(self) -> Array:
-        noisy = self._roughness.is_rough()
-        if np.isnan(self._yardstick.facts.constant_loss):
-            # Nothing but the losses is known, and they may be those of a full batch.
-            noisy &= ~self._roughness.alternates()
-        return noisy
+        stick, rough = self._yardstick, self._roughness.is_rough()
+        # Batches in a fixed order make a pattern that is no more the weights' doing than noise is.
+        differ = abs(stick.facts.start_ceiling - self._start) > stick.precision * abs(self._start)
+        has_batches = differ | (not np.isnan(stick.facts.constant_loss))
+        return np.where(
+            has_batches,
+            rough | self._roughness.keeps_turning(),
+            rough & ~self._roughness.alternates(),
+        )
 
     def curves(self, noisy: Array, nan_step: Array) -> sketch.Curves:
         """Each run's stored curve."""

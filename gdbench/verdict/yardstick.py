@@ -31,7 +31,10 @@ class Yardstick:
     def __init__(self, facts: Sequence[Facts], start: Array) -> None:
         self.facts = first = facts[0]
         self.tol = np.array([own.tol for own in facts])
-        self.precision = min(8 * first.rounding, _COARSEST_PRECISION)
+        rounding = first.rounding
+        if first.can_collapse and _are_single_precision(start):
+            rounding = max(rounding, 2.0**-23)
+        self.precision = min(8 * rounding, _COARSEST_PRECISION)
         target = np.array([own.target_loss for own in facts])
         self.has_target = ~np.isnan(target)
         self.has_optimum = not np.isnan(first.optimum_loss)
@@ -62,6 +65,12 @@ class Yardstick:
         gaps[:-2], gaps[-2], gaps[-1] = [[gap] for gap in GAP_LEVELS.values()], self.tol, burst
         levels: Array = self.floor + self.unit * gaps
         return levels
+
+
+def _are_single_precision(losses: Array) -> bool:
+    """Whether users' code computed them in float32: they fit it, and not by being round numbers."""
+    digits = np.frexp(losses)[0]
+    return bool(((digits * 2**24 % 1 == 0) & (digits * 2**14 % 1 != 0)).any())
 
 
 def _or_zero(number: float) -> float:
