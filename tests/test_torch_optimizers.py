@@ -112,6 +112,17 @@ def test_a_class_with_modes_is_measured_in_evaluation_mode():
     assert row["final_loss"] == pytest.approx(squared_error(model, (X, Y)).item())
 
 
+def test_the_automatic_rates_reach_a_classs_default_and_are_few_if_costly():
+    class Cautious(torch.optim.SGD):
+        def __init__(self, params, lr=1.0):
+            super().__init__(params, 1e-4 * lr)
+
+    assert gdbench.sweep(problem=PROBLEM, optimizer=Cautious, iterations=1).lr.min() < 1
+    wide = nn.Sequential(nn.Linear(3, 700), nn.ReLU(), nn.Linear(700, 700), nn.Linear(700, 1))
+    problem = gdbench.TorchModel(wide, nn.MSELoss(), X.float(), Y.float())
+    assert 12 <= len(gdbench.sweep(problem=problem, optimizer="adam", iterations=1)) <= 16
+
+
 class Attending(nn.Module):
     def __init__(self):
         super().__init__()

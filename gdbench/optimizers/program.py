@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 
 
 class Operation(NamedTuple):
-    """Its spelling in a kernel, and the same on arrays (by default the library's namesake)."""
+    """One operation that a rule may use.
+
+    Attributes:
+        source: how a kernel writes it.
+        apply: does it on arrays; None for the array library's function of the same name.
+    """
 
     source: str
     apply: Callable[..., Any] | None = None
@@ -56,7 +61,7 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """`outputs` gives the node that holds the new `w`, and the new value of each state."""
+    """One update of a rule. `outputs` names the nodes that hold the new `w` and each new state."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[tuple[str, int], ...]

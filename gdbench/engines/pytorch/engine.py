@@ -77,6 +77,13 @@ class TorchEngine(Engine):
             else:
                 yield from (lone(self, [one], seconds(1) / budget * _WORK_A_SECOND) for one in own)
 
+    def prepare(self, block: Block) -> None:
+        from gdbench.engines.pytorch.packed_state import load_kernel
+
+        _ = block.setup.facts, block.setup.problem.guide
+        if isinstance(block, StackedBlock):
+            load_kernel(block.setup)
+
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
         from gdbench.engines.pytorch.fallback import StackRunner
         from gdbench.engines.pytorch.learner import Learner

@@ -15,6 +15,7 @@ from gdbench import usercode
 from gdbench.engines.pytorch.flat import FlatLane
 from gdbench.engines.pytorch.lanes import Lanes
 from gdbench.engines.pytorch.learner import Learner
+from gdbench.engines.pytorch.packed_state import load_kernel
 from gdbench.engines.pytorch.stack import Stack
 from gdbench.engines.pytorch.tables import torch_problem
 from gdbench.engines.pytorch.twins import missing_setting, twin_of
@@ -66,6 +67,8 @@ class Pace:
 
     def _time(self, setup: Setup, lanes: int) -> Timing | None:
         trials = [setup.trial(_GENTLE_RATE, 10)] * lanes
+        if lanes > 1:
+            load_kernel(setup)
         try:
             timing, readings = _timed(
                 setup, lambda: (start_stack if lanes > 1 else _start_alone)(trials, 10)

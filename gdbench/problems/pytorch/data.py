@@ -5,6 +5,7 @@ import itertools
 import math
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -61,7 +62,10 @@ class Rows:
 
 def _as_tensor(name: str, value: Any) -> torch.Tensor:
     try:
-        tensor = torch.as_tensor(value.to_numpy() if hasattr(value, "to_numpy") else value)
+        with warnings.catch_warnings():
+            # Code that writes into its batches gets copies.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            tensor = torch.as_tensor(value.to_numpy() if hasattr(value, "to_numpy") else value)
     except (TypeError, ValueError, RuntimeError):
         tensor = None
     if tensor is None or not tensor.ndim or not len(tensor):

@@ -242,7 +242,8 @@ class TorchProblem(Custom):
         is_costly = self.step_rows(batch) * self.habits.flops_per_row > landscape.COSTLY_STEP
         if isinstance(optimizer, Rule) and optimizer.rates:
             return rates.grid(*optimizer.rates, is_costly)
-        return rates.around(self._critical_rate(optimizer, hyperparameters, batch), is_costly)
+        critical_rate = self._critical_rate(optimizer, hyperparameters, batch)
+        return rates.around(critical_rate, rates.default_rate(optimizer), is_costly)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_placed": {}}

@@ -1,8 +1,10 @@
 """`lr=auto` for a PyTorch model: a grid around the rate at which one update raises the loss."""
 
+import inspect
 import math
 from collections.abc import Callable
 
+from gdbench.optimizers.catalog import Optimizer, TorchClass
 from gdbench.problems import auto_rates
 
 # The search for a critical rate goes by factors of ten this far, and then halves the last.
@@ -28,17 +30,31 @@ def least_rising(rises: Callable[[float], bool]) -> float:
     return math.sqrt(low * high)
 
 
-def around(critical_rate: float, is_costly: bool) -> list[float]:
-    """The grid for a critical rate, which may be NaN."""
+def default_rate(optimizer: Optimizer) -> float:
+    """The rate that a class has when it is given none; NaN if there is none."""
+    if not isinstance(optimizer, TorchClass):
+        return math.nan
+    default = getattr(inspect.signature(optimizer.cls).parameters.get("lr"), "default", None)
+    return float(default) if isinstance(default, int | float) and default > 0 else math.nan
+
+
+def around(critical_rate: float, usual_rate: float, is_costly: bool) -> list[float]:
+    """The grid for a critical rate, widened to hold the usual one. Either may be NaN.
+
+    The first update says little of an optimizer that finds its own step length.
+    """
+    low, high = _WITHOUT_CENTRE
     if critical_rate > 0:
-        return grid(critical_rate / _BELOW, critical_rate * _ABOVE, is_costly)
-    return grid(*_WITHOUT_CENTRE, is_costly)
+        low, high = critical_rate / _BELOW, critical_rate * _ABOVE
+    if usual_rate < low or usual_rate > high:
+        low, high = min(low, usual_rate / 10), max(high, usual_rate * 10)
+    return grid(low, high, is_costly)
 
 
 def grid(low: float, high: float, is_costly: bool) -> list[float]:
-    """Round rates between two ends. If each is costly to try, there are 16 at most."""
+    """Round rates between two ends. If each is costly to try, they are thinned to 16 or fewer."""
     rates = auto_rates.grid(low, high)
-    for digits in (("1.0", "2.0", "5.0"), ("1.0", "2.0")):
+    for digits in (("1.0", "2.0", "5.0"), ("1.0", "2.0"), ("1.0",)):
         if is_costly and len(rates) > _MOST_COSTLY_RATES:
             rates = [rate for rate in rates if f"{rate:.1e}".startswith(digits)]
     return rates
