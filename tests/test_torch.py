@@ -353,6 +353,13 @@ def test_the_constant_loss_and_the_lower_bound(last, loss, y, constant, bound):
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
+def test_the_first_losses_hardly_pass_their_ceiling():
+    model, batches = network(), list(zip(X.split(5), Y.split(5), strict=True))
+    losses = np.array([squared_error(model, batch).item() for batch in batches])
+    ceiling = facts_of(model, nn.MSELoss(), data=batches).start_ceiling
+    assert ceiling == pytest.approx(losses.mean() + 3 * losses.std())
+
+
 def test_any_change_to_the_module_or_the_batches_makes_new_trials():
     class Net(nn.Module):
         def __init__(self, p=0.0, frozen=0):

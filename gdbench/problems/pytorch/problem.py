@@ -208,6 +208,10 @@ class TorchProblem(Custom):
     def constant_loss(self) -> float:
         return self._measured("constant loss", landscape.constant_loss)
 
+    @functools.cached_property
+    def start_ceiling(self) -> float:
+        return self._measured("spread of the first losses", landscape.start_ceiling)
+
     def hessian_product(self, training: Training | None = None) -> Callable[[Array], Array]:
         """Multiplies by the Hessian at the start, or at the weights of `training`, on a sample."""
         return landscape.hessian_product(self, training)
