@@ -11,7 +11,7 @@ from gdbench.problems import auto_rates
 _LOWEST, _FIRST, _HIGHEST, _HALVINGS = 1e-30, 1e-2, 1e5, 2
 # The grid reaches this far below and above it.
 _BELOW, _ABOVE = 3000, 25
-_WITHOUT_CENTRE = (1e-6, 10)
+_WITHOUT_CENTRE = (1e-6, 10.0)
 _MOST_COSTLY_RATES = 16
 
 
