@@ -37,6 +37,7 @@ class Facts(NamedTuple):
         constant_loss: the loss of the best prediction that ignores the inputs.
         untrained_loss: the loss at weights of 0: a yardstick that does not hang on the start.
         start_ceiling: where losses are samples, one that they hardly pass at the starting weights.
+        pass_length: the updates in one pass over the data.
         target_loss: the loss that the user is content with.
         tol: the gap within which a run has converged.
         rounding: the relative error of one arithmetic operation.
@@ -48,6 +49,7 @@ class Facts(NamedTuple):
     constant_loss: float = math.nan
     untrained_loss: float = math.nan
     start_ceiling: float = math.nan
+    pass_length: float = math.nan
     target_loss: float = math.nan
     tol: float = 1e-6
     noise: Noise = Noise.NONE

@@ -111,6 +111,7 @@ class Setup:
             constant_loss=problem.constant_loss,
             untrained_loss=problem.untrained_loss,
             start_ceiling=problem.start_ceiling,
+            pass_length=self.updates_per_epoch,
             target_loss=math.nan if self.target_loss is None else self.target_loss,
             tol=self.tol,
             noise=self.noise,

@@ -128,8 +128,9 @@ class LoopProblem(Custom):
 
     @functools.cached_property
     def start_ceiling(self) -> float:
-        """The highest of its first losses, at a rate that moves no weight."""
-        return max(self._probe(1e-30, START_SAMPLES).losses, default=math.nan)
+        """A little above its first losses, at a rate that moves no weight."""
+        losses = self._probe(1e-30, START_SAMPLES).losses
+        return float(max(losses) + np.std(losses)) if losses else math.nan
 
     def _trains_one_model(self) -> bool:
         """Whether the first loss stays put without updates, and moves once there have been some."""
