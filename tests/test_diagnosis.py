@@ -10,6 +10,7 @@ import gdbench
 from benchmarks.faults import functions
 from benchmarks.faults.data import table, tensors
 from benchmarks.faults.program import BLAME, Program, programs_in
+from gdbench.advice.diagnosis import layers
 
 CASES = sorted((Path(__file__).parent / "cases" / "faults").glob("*.py"))
 
@@ -226,3 +227,77 @@ def test_gradients_that_nothing_uses_are_not_stale():
             yield loss.item()
 
     assert not BLAME.intersection(kinds(gdbench.advise(problem=gdbench.Loop(train), iterations=20)))
+
+
+def test_an_operation_that_fails_only_after_the_last_step_is_named():
+    def objective(w):
+        return w[0] + 0 * np.log(w[0]), np.ones(1)  # the fault
+
+    problem = gdbench.Function(objective, [1.0])
+    (finding,) = gdbench.advise(problem=problem, optimizer="gd", lr=0.015, iterations=50).findings
+    assert finding["where"] == Program(objective, "", {}, {}).where
+    assert "(at step 67). The run reaches that step only if" in finding["text"]
+
+
+def test_the_cure_of_a_high_rate_is_the_best_lower_one():
+    curvatures = np.array([1.0, 0.5])
+    problem = gdbench.Function(lambda w: (curvatures @ w**2 / 2, curvatures * w), [1e3, 1e3])
+    rates = [1.0, 1.7, 3.0]
+    (finding,) = gdbench.advise(problem=problem, optimizer="gd", lr=rates, iterations=12).findings
+    # Each step multiplies the two weights by 1 - lr and 1 - lr / 2.
+    assert finding["kind"] == "rate"
+    assert 1 <= finding["cure"]["lr"] <= 1.6
+
+
+def test_a_seed_that_fails_gets_the_best_rate_of_another_seeds_grid():
+    def train(lr, seed):
+        w, curvature = 1.0, 1 + seed
+        while True:
+            yield curvature * w * w / 2
+            w -= lr * curvature * w
+
+    problem = gdbench.Loop(train)
+    advice = gdbench.advise(problem=problem, lr=[0.001, 1.5], seed=[0, 1], iterations=40)
+    assert kinds(advice)[0] == "rate"
+    assert advice.findings[0]["cure"]["lr"] > 0.1
+
+
+@pytest.mark.slow
+def test_the_spread_of_a_last_batch_of_one_row_is_unsafe_arithmetic():
+    import torch
+
+    x, y, _ = tensors()
+
+    def step(model, batch):
+        outputs = model(batch[0])
+        return ((outputs - batch[1]) ** 2).mean() + 0.1 * outputs.std()  # the fault
+
+    data = list(zip(x.split(len(x) - 1), y.split(len(x) - 1), strict=True))
+    problem = gdbench.TorchModel(lambda: torch.nn.Linear(4, 1), step=step, data=data)
+    (finding,) = gdbench.advise(problem=problem, optimizer="gd", lr=0.1, iterations=10).findings
+    assert finding["kind"] == "unsafe_arithmetic"
+    assert finding["where"] == Program(step, "", {}, {}).where
+    assert "has one row" in finding["text"]
+
+
+@pytest.mark.slow
+def test_an_absurd_first_gradient_is_not_taken_for_the_clipping_norm():
+    import torch
+
+    x, y, _ = tensors()
+
+    def network():
+        blocks = [torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()) for _ in range(7)]
+        for block in blocks:
+            torch.nn.init.constant_(block[0].weight, 2.0)
+        return torch.nn.Sequential(*blocks, torch.nn.Linear(4, 1))
+
+    problem = gdbench.TorchModel(network, torch.nn.MSELoss(), x, y)
+    (finding, *_) = gdbench.advise(problem=problem, optimizer="gd", lr=0.1, iterations=20).findings
+    assert "with clip=1," in finding["text"]
+
+
+def test_a_saturated_unit_is_not_said_to_pass_no_gradient():
+    layer = layers.Layer("1")
+    layer.see("tanh", np.full((4, 2), 0.98))
+    assert "little gradient passes" in layers.dead_units(layer, 10, from_start=True).evidence

@@ -17,7 +17,7 @@ _WORDS = {
         "argument above a small number.",
     ),
     Hazard.ROOT: (
-        "a root is not defined below 0",
+        "a root or a fractional power is not defined below 0",
         "a root has no slope at 0",
         "Keep the root's argument above a small number, such as 1e-12.",
     ),

@@ -2,14 +2,18 @@
 
 import math
 
+import numpy as np
+
 from gdbench import words
 from gdbench.advice.diagnosis import arithmetic
 from gdbench.advice.diagnosis.cures import SIXTEEN_BITS, Cures, best_first
-from gdbench.advice.diagnosis.failure import Failure
+from gdbench.advice.diagnosis.failure import Failure, find_failure
+from gdbench.advice.diagnosis.focus import has_broken_down
 from gdbench.advice.diagnosis.origin import Hazard, Origin, Stage
 from gdbench.advice.diagnosis.places import finding_at
 from gdbench.advice.diagnosis.start import overflowing_start
 from gdbench.advice.lab import Lab, Result
+from gdbench.results.columns import Row
 from gdbench.results.finding import Cure, Finding
 from gdbench.trials import Trial
 
@@ -50,6 +54,31 @@ def cause_of(lab: Lab, result: Result, failure: Failure, cures: Cures) -> Findin
     tried = [cure for cure in cures.without(() if origin.in_batch else origin.rows) if cure.works]
     tried += _lasting_lower_rate(lab, failure, cures)
     return arithmetic.unsafe_arithmetic(origin, failure)._replace(cures=best_first(tried))
+
+
+def past_the_budget(lab: Lab, trial: Trial, cures: Cures) -> Finding | None:
+    """For a run that learns: an operation that fails at its rate once it has run for longer.
+
+    The longer run is made only if a faster rate broke down while its loss was low.
+    """
+    faster = (row for other, row in cures.on_any_seed if other.lr > trial.lr)
+    if not trial.setup.problem.is_users_code or not any(map(_broke_down_low, faster)):
+        return None
+    longer = trial.setup.trial(trial.lr, _LONGER * trial.iterations)
+    row = lab.run(longer)
+    failure = find_failure(longer, longer.iterations) if has_broken_down(row) else None
+    if not (failure and failure.was_well and failure.origin and failure.origin.place):
+        return None
+    if failure.origin.hazard in (Hazard.OVERFLOW, Hazard.DATA, Hazard.LABEL):
+        return None
+    finding = arithmetic.unsafe_arithmetic(failure.origin, failure)
+    when = f"The run reaches that step only if it goes on past its {trial.iterations:,} steps."
+    return finding._replace(evidence=f"{finding.evidence} {when}")
+
+
+def _broke_down_low(row: Row) -> bool:
+    losses = row["curve_loss"][np.isfinite(row["curve_loss"])]
+    return has_broken_down(row) and len(losses) > 1 and bool(losses[-1] < losses[0])
 
 
 def _is_to_blame(origin: Origin, failure: Failure, cures: Cures) -> bool:
@@ -108,14 +137,14 @@ def _batch_of_one(trial: Trial, failure: Failure, cures: Cures) -> Finding | Non
     if not (origin.hazard is Hazard.EMPTY if origin else "1 value" in str(failure.error)):
         return None
     what = "a statistic over the batch" if origin else "BatchNorm"
+    kind, place = ("unsafe_arithmetic", origin.place) if origin else ("bad_data", None)
     evidence = f"the batch of step {failure.step:,} has one row, and {what} needs more."
     if not trial.setup.batch:
         remedy = "Leave the last batch out, as with DataLoader(drop_last=True)."
-        return finding_at(origin.place if origin else None, "bad_data", evidence, remedy)
+        return finding_at(place, kind, evidence, remedy)
     left = words.count(trial.setup.problem.rows, "row")
     evidence += f" Batches of {trial.setup.batch:,} leave one over from {left}."
-    finding = finding_at(origin.place if origin else None, "bad_data", evidence)
-    return finding._replace(cures=tuple(cures.full_batches()))
+    return finding_at(place, kind, evidence)._replace(cures=tuple(cures.full_batches()))
 
 
 def _only_starts_in_32_bits(failure: Failure | None, wider: Cure) -> bool:

@@ -105,6 +105,8 @@ class _Examination:
             cause = breakdown.precision(self._trial, failure, self._cures)
         if failure and not cause:
             cause = breakdown.cause_of(self._lab, self._focus, failure, self._cures)
+        if not (failure or cause) and self._case.own and progress(self._row) >= POOR:
+            cause = breakdown.past_the_budget(self._lab, self._trial, self._cures)
         if failure and (cause or is_asked) and len(failure.losses) > 2:
             self._charts.append(failure.chart())
         if cause:

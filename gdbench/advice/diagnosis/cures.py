@@ -16,7 +16,7 @@ from gdbench.search.rates import columns_of, learned
 
 # In the units of `progress`: below the first a run has not learned, and below the second not much.
 STALLED, POOR = 0.1, 0.6
-_OTHER_SEEDS, _LARGER_EPS = 2, 1e-4
+_OTHER_SEEDS, _BORROWED_RATES, _LARGER_EPS = 2, 3, 1e-4
 SIXTEEN_BITS = ("float16", "bfloat16")
 
 
@@ -49,17 +49,30 @@ def has_hardly_moved(row: Row) -> bool:
     return bool(row["final_loss"] > row["start_loss"] / 2)
 
 
+def _steps_then_loss(row: Row) -> tuple[float, float]:
+    """Ranks runs: those that converge by their steps, and after them the others by their loss."""
+    has_converged = row["outcome"] == Outcome.CONVERGED
+    return row["steps_to_tol"] if has_converged else math.inf, row["final_loss"]
+
+
 class Cures:
-    """Changes to one trial. `others` are the problem's results, among which lower rates are."""
+    """Changes to one trial. `others` are the problem's results, among which lower rates are.
+
+    Attributes:
+        other_rates: the results that differ from the trial at most in their rate.
+        on_any_seed: those that may differ in their seed as well.
+    """
 
     def __init__(self, lab: Lab, result: Result, others: Sequence[Result]) -> None:
         self._lab, (self._trial, self._row) = lab, result
         self._setup = setup = self._trial.setup
-        self.other_rates = [
+        unseeded = lab.seeded(setup, 0)
+        self.on_any_seed = [
             (trial, row)
             for trial, row in others
-            if trial.setup is setup and trial.iterations == self._trial.iterations
+            if lab.seeded(trial.setup, 0) is unseeded and trial.iterations == self._trial.iterations
         ]
+        self.other_rates = [(trial, row) for trial, row in self.on_any_seed if trial.setup is setup]
         # A loop makes its own updates, so only its rate and its seed can be changed.
         self._takes_settings = not setup.problem.loop_form
 
@@ -71,14 +84,27 @@ class Cures:
 
     def lower_rate(self) -> list[Cure]:
         """The lower rate that did best, if one learns."""
-        rows = [row for t, row in self.other_rates if t.lr < self._trial.lr and learns(row)]
-        best = min(rows, key=lambda row: (-round(progress(row), 3), -row["lr"]), default=None)
+        best = next(iter(self._lower_and_learning(self.other_rates)), None)
+        # The grid may have been run on another seed alone, so its best rates are run on this one.
+        for leader in self._lower_and_learning(self.on_any_seed)[:_BORROWED_RATES]:
+            row = self._lab.run(self._setup.trial(leader["lr"], self._trial.iterations))
+            if learns(row):
+                best = min(best or row, row, key=_steps_then_loss)
+                break
         if best is None or (self._row["stable"] and progress(best) < progress(self._row) + STALLED):
             return []
         return [Cure({"lr": best["lr"]}, best)]
 
+    def _lower_and_learning(self, results: Sequence[Result]) -> list[Row]:
+        """The best first."""
+        rows = [row for trial, row in results if trial.lr < self._trial.lr and learns(row)]
+        return sorted(rows, key=_steps_then_loss)
+
     def clipping(self) -> list[Cure]:
-        """At the 90th percentile of the norms in a run that learns, or else at the first norm."""
+        """At the 90th percentile of the norms in a run that learns, or else at the first norm.
+
+        If that fails, at a tenth of it. A first norm can be absurd, so that try is at most 1.
+        """
         if not self._takes_settings or self._setup.clip:
             return []
         sound = next((cure.row for cure in self.lower_rate()), None)
@@ -91,7 +117,8 @@ class Cures:
             f"90th percentile at lr={words.number(sound['lr'])}" if sound else "size at the start"
         )
         cure = self.tried({"clip": clip}, f"with clip={clip:g} (the gradient norm's {source})")
-        return [cure if cure.works else self.tried({"clip": float(f"{clip / 10:.1g}")})]
+        tighter = float(f"{clip / 10 if sound else min(clip / 10, 1):.1g}")
+        return [cure if cure.works else self.tried({"clip": tighter})]
 
     def warm_up(self) -> list[Cure]:
         """Over a tenth of the budget."""

@@ -106,15 +106,14 @@ def dead_units(layer: Layer, step: int, from_start: bool) -> Finding:
     since = f"at step {step:,}" + (", as at the start" if from_start else "")
     if layer.activation == "relu":
         share = "every unit" if layer.idle == 1 else f"{layer.idle:.0%} of the units"
-        state = f"is 0 on every row for {share}"
+        state = f"is 0 on every row for {share} {since}; no gradient passes there"
         remedy = "Use a leaky ReLU there, or no ReLU at all if that layer is the output."
     else:
-        state = f"is saturated in {layer.idle:.0%} of its values"
+        share = f"{layer.idle:.0%} of its values"
+        state = f"is saturated in {share} {since}; little gradient passes there"
         remedy = "Scale the inputs and targets to about 1, and start from smaller weights."
     activation = "ReLU" if layer.activation == "relu" else layer.activation
-    evidence = (
-        f"the {activation} after layer {layer.name} {state} {since}; no gradient passes there."
-    )
+    evidence = f"the {activation} after layer {layer.name} {state}."
     return finding_at(layer.place, "dead_units", evidence, remedy if from_start else "")
 
 
