@@ -31,7 +31,7 @@ def report_of(found: Findings, name: str, command: str, address: Address | None)
         configuration={"rate": found.rate or None, "by": found.by},
         problems=[
             ProblemEntry(
-                title=a["title"], dataset=a["title"], report="", description=a["description"]
+                title=a["title"], dataset=a["title"], digest="", description=a["description"]
             )
             for a in said
         ],
