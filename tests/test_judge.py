@@ -263,6 +263,13 @@ def test_batches_in_a_fixed_order_are_no_oscillation(batches):
             assert verdict(trend * swing, facts).stable
 
 
+@pytest.mark.parametrize("batches", [12, 160])
+def test_the_final_loss_averages_whole_passes(batches):
+    losses = 1 + 0.5 * np.cos(2 * np.pi * T / batches) + noise(0, 1e-3)
+    found = verdict(losses, NETWORK._replace(noise=Noise.LOSSES, pass_length=batches))
+    assert found.stable and found.final_loss == pytest.approx(1, abs=1e-3)
+
+
 def test_a_network_that_did_well_a_moment_ago_is_bouncing():
     losses = towards(1.4, 2.4) + bump(BUDGET, 0.9)
     assert said(verdict(losses, NETWORK, spread=0.5)) == ("oscillating", UNSOUND)

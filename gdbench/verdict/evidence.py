@@ -74,7 +74,12 @@ class Evidence:
     @cached_property
     def end(self) -> Array:
         """Where the loss ends: the last one, or with noise the mean of the last eighth."""
-        return np.where(self.noisy, self.seen.mean[-1], self.seen.final)
+        facts, seen = self.yardstick.facts, self.seen
+        # An eighth that is shorter than a pass sees only some of the data.
+        updates = (self.samples or seen).points.sum() - 1
+        if facts.noise is Noise.LOSSES and updates / 8 < facts.pass_length <= updates / 4:
+            return seen.final
+        return np.where(self.noisy, seen.mean[-1], seen.final)
 
     @cached_property
     def resolution(self) -> Array:

@@ -1,5 +1,7 @@
 """Follows the signals of several runs in constant memory, and gathers the evidence on them."""
 
+import math
+
 import numpy as np
 
 from gdbench.facts import Noise
@@ -47,6 +49,14 @@ class Watch:
         if self._is_sampled:
             self._means = LocalMeans(steps, runs)
             self._roughness = Roughness(budget, runs, yardstick.precision)
+            self._ending = LocalMeans(np.array([budget - self._last_stretch(), budget]), runs)
+
+    def _last_stretch(self) -> int:
+        """How many steps the final loss averages: whole passes, since data may be sorted."""
+        least, one_pass = self._budget - int(self._steps[-2]), self._yardstick.facts.pass_length
+        if 1 < one_pass <= self._budget / 4:
+            return round(one_pass * math.ceil(least / one_pass))
+        return least
 
     def _tally(self, noise: Noise, steps: Array | None) -> Tally:
         stick, constant = self._yardstick, self._yardstick.facts.constant_loss
@@ -71,8 +81,8 @@ class Watch:
             sketch.fill(self._curve, self._steps, steps, values, runs)
         if self._is_sampled:
             distinct, columns = np.unique(runs, return_index=True)
-            self._means.add(steps, values[:, columns], distinct)
-            self._roughness.add(steps, values[:, columns], distinct)
+            for follower in (self._means, self._ending, self._roughness):
+                follower.add(steps, values[:, columns], distinct)
         elif trace.batch_loss is not None:
             self._add_batches(self._within_budget(trace.batch_loss), runs)
         if trace.gradient_norm is not None:
@@ -110,7 +120,7 @@ class Watch:
         if self._is_sampled:
             noisy, samples = self._is_noisy(), seen
             means = self._tally(Noise.LOSSES, self._steps)
-            means.add(self._steps, self._means.means(), np.arange(runs))
+            means.add(self._steps, self._local_means(), np.arange(runs))
             seen = means.summary().where(noisy, samples)
         elif self._batches is not None:
             samples = self._batches.summary()
@@ -121,6 +131,9 @@ class Watch:
         return Evidence(
             self._yardstick, seen, samples, noisy, has_broken, peak, frozen, output_spread
         )
+
+    def _local_means(self) -> Array:
+        return np.vstack([self._means.means()[:-1], self._ending.means()[-1:]])
 
     def _is_noisy(self) -> Array:
         stick, rough = self._yardstick, self._roughness.is_rough()
@@ -137,11 +150,11 @@ class Watch:
         """Each run's stored curve."""
         losses = self._curve
         if self._is_sampled:
-            losses = np.where(noisy[:, None], self._means.means().T, losses)
+            losses = np.where(noisy[:, None], self._local_means().T, losses)
         return sketch.curves(self._steps, losses, self._landmarks(), self._gradients, nan_step)
 
     def final_losses(self, noisy: Array) -> Array:
         """Each run's loss at its budget, or its last local mean; NaN if it did not get there."""
         if self._is_sampled:
-            return np.where(noisy, self._means.means()[-1], self._curve[:, -1])
+            return np.where(noisy, self._ending.means()[-1], self._curve[:, -1])
         return self._curve[:, -1]
