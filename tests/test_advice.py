@@ -370,3 +370,16 @@ def test_a_lucky_seed_does_not_replace_the_count(cli):
     words = "dataset=xor model=mlp model.hidden=2 model.activation=relu optimizer=gd seed=range(10)"
     ran = cli("advise", *words.split())
     assert "of 10 seeds learn" in ran.text and "Set seed" not in ran.text
+
+
+def test_a_seed_that_ends_as_low_as_the_others_learns_however_noisy_it_is():
+    from gdbench.advice.evidence import seed_split
+
+    def seed(final, jitter):
+        curve = final + jitter * (-1) ** np.arange(10)
+        losses = {"start_loss": 1.2, "final_loss": final, "constant_loss": 1.1, "curve_loss": curve}
+        unknown = {"optimum_loss": np.nan, "steps_to_tol": np.nan}
+        return {"stable": True, "outcome": "slow", **losses, **unknown}
+
+    assert seed_split([seed(1, 0), seed(1, 0.1)]) is None
+    assert seed_split([seed(1, 0), seed(1.1, 0.1)]).startswith("1 of 2 seeds learn")

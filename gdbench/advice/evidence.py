@@ -51,9 +51,8 @@ def seed_split(rows: Sequence[Row]) -> str | None:
         return None
     gains = np.fmin(rows[0]["start_loss"], rows[0]["constant_loss"]) - losses
     if (best := gains[learns].max()) > 0 and math.isnan(rows[0]["optimum_loss"]):
-        learns &= (gains >= _MOST_OF_THE_GAIN * best) | (
-            losses < _FAR_BEHIND * abs(losses[learns].min())
-        )
+        keeps_up = (gains >= _MOST_OF_THE_GAIN * best) & [row["stable"] for row in rows]
+        learns = keeps_up | (learns & (losses < _FAR_BEHIND * abs(losses[learns].min())))
     if learns.all():
         return None
     others = losses[~learns]

@@ -8,6 +8,7 @@ from gdbench import words
 from gdbench.advice import options
 from gdbench.advice.evidence import seed_split
 from gdbench.advice.inquiry import Inquiry, Subject
+from gdbench.facts import Noise
 from gdbench.report import phrases
 from gdbench.results.columns import Outcome, Row
 from gdbench.search.groups import Group
@@ -43,8 +44,11 @@ def why_no_rate(inquiry: Inquiry, subject: Subject) -> Iterator[str]:
         best = min(stable, key=lambda row: row["final_loss"])
         constant = best["constant_loss"]
         against = f"; a constant prediction has {number(constant)}" if constant > 0 else ""
+        is_lower = best["final_loss"] < 0.99 * np.fmin(best["start_loss"], constant)
+        is_unsure = is_lower and inquiry.first_trial(subject).setup.noise is not Noise.NONE
+        opening = "No gain stands out from the noise" if is_unsure else "Nothing learns"
         yield (
-            "Nothing learns, so no rate is recommended. The best stable trial, "
+            f"{opening}, so no rate is recommended. The best stable trial, "
             f"{best['optimizer']} at lr={number(best['lr'])}, {phrases.result([best])}{against}."
         )
     else:
