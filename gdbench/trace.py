@@ -29,6 +29,8 @@ class Ending:
             deviation over a sample of rows divided by their largest size. It is 0, or rounding
             error, if they ignore the inputs. None where outputs cannot be seen.
         scores: further results columns, such as `validation_loss`.
+        recheck: where losses are samples, the mean loss of these weights on batches from all over
+            the data, and its standard error, as two columns. None or NaN if it was not taken.
     """
 
     weights: Array
@@ -36,6 +38,7 @@ class Ending:
     gradient_evaluations: Array | None = None
     output_spread: Array | None = None
     scores: Mapping[str, Array] = field(default_factory=dict)
+    recheck: Array | None = None
 
 
 @dataclass(frozen=True)

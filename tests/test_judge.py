@@ -551,7 +551,7 @@ def test_a_smooth_curve_is_read_exactly_and_a_rough_one_is_averaged():
     assert (smooth.final_loss, smooth.steps_to_tol) == ((0.9**T)[-1], 132)
     rough = LEARNS + noise(0, 0.2)
     found = judge(rough)
-    assert found.final_loss == found.curve_loss[-1] == pytest.approx(rough[-25:].mean())
+    assert found.final_loss == found.curve_loss[-1] == pytest.approx(rough[-32:].mean())
 
 
 def test_a_recorded_curve_keeps_its_own_steps():
@@ -582,3 +582,14 @@ def test_a_gradient_that_ends_as_nan_shows_what_the_logger_hid():
 def test_a_curve_that_cannot_be_judged(arguments, message):
     with pytest.raises(InputError, match=message):
         judge(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("recheck", "final", "reason"),
+    [((0.5, 0), 0.5, None), ((1, 0), 1, None), ((1, 0.6), 0.5, None), ((4, 0), 4, "above_start")],
+)
+def test_a_recheck_overrules_batches_that_flatter(recheck, final, reason):
+    facts = NETWORK._replace(noise=Noise.LOSSES, start_ceiling=2.6)
+    ending = Ending(np.empty((1, 0)), np.zeros(1), recheck=np.array([recheck]))
+    (found,) = watch(towards(0.5, 2.4) + noise(0, 0.02), facts).verdicts(ending)
+    assert found.unstable_because == reason and found.final_loss == pytest.approx(final, abs=0.05)

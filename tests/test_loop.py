@@ -226,7 +226,8 @@ def test_a_torch_loop_yields_tensors_and_gets_its_seed():
 
     row = one(problem=Loop(train), lr=0.1, iterations=30, seed=5)
     torch.manual_seed(5)
-    assert row["curve_loss"][-1] == list(train(0.1, 30))[-1].item()
+    last_eighth = [loss.item() for loss in train(0.1, 30)][-3:]
+    assert row["final_loss"] == pytest.approx(np.mean(last_eighth))
 
 
 @pytest.mark.slow

@@ -490,3 +490,26 @@ def test_a_wrong_argument_is_shown_the_right_form(changes, settings, message):
     with pytest.raises(gdbench.InputError) as refusal:
         one(problem=gdbench.TorchModel(**given), lr=0.1, **settings)
     assert message in str(refusal.value)
+
+
+def test_a_rate_that_only_follows_sorted_batches_is_neither_stable_nor_best():
+    labels = torch.arange(960) // 320
+    x = torch.randn(960, 3, dtype=torch.float64) + 0.5 * F.one_hot(labels)
+    batches = list(zip(x.split(16), labels.split(16), strict=True))
+
+    def build():
+        return network(outputs=3)
+
+    def entropy(model, batch):
+        return F.cross_entropy(model(batch[0]), batch[1])
+
+    problem = gdbench.TorchModel(build, step=entropy, data=batches)
+    table = gdbench.sweep(problem=problem, lr=[0.03, 1], iterations=180)
+    calm, chasing = table.itertuples()
+    model, losses = own_loop(
+        build, batches, lambda m: torch.optim.SGD(m.parameters(), 1), 180, entropy
+    )
+    truth = entropy(model, (x, labels)).item()
+    assert np.mean(losses[-60:]) < np.log(3) / 2 and truth > 2 * np.log(3)
+    assert chasing.final_loss == pytest.approx(truth, rel=0.1) and not chasing.stable
+    assert calm.stable and calm.final_loss < 1.2

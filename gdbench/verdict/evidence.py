@@ -14,6 +14,8 @@ from gdbench.verdict.yardstick import Yardstick
 _FEW_POINTS, _MANY_POINTS = 4, 100
 # A lucky first batch seldom lies this many times nearer to the bottom than the mean does.
 _BEYOND_LUCK = 10
+# As a share of the start's height above the bottom, and of the scale.
+_CLEARLY_ABOVE, _FLATTERY = 0.2, 0.02
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Evidence:
         peak: the highest loss that was more than one unlucky batch.
         gradient_is_zero: whether it has been 0 for the last part of the run.
         output_spread: as in an `Ending`; NaN where outputs cannot be seen.
+        rechecked, recheck_error: the two columns of an `Ending`'s `recheck`, or NaN.
     """
 
     yardstick: Yardstick
@@ -41,6 +44,8 @@ class Evidence:
     peak: Array
     gradient_is_zero: Array
     output_spread: Array
+    rechecked: Array
+    recheck_error: Array
 
     @cached_property
     def is_any_noisy(self) -> bool:
@@ -123,6 +128,11 @@ class Evidence:
         """Whether the loss ends above its start by more than its noise."""
         start, series = self.seen.start, self.samples or self.seen
         above: Array = self.end > start + self.noise
+        # The recheck may have drawn one of the few worst batches, which the ceiling allows for.
+        bar = np.fmax(start, self.yardstick.facts.constant_loss)
+        bar = np.maximum(bar, self.yardstick.facts.start_ceiling)
+        is_worse: Array = self.rechecked > bar + _CLEARLY_ABOVE * (bar - self.bottom)
+        above |= is_worse
         if not self.is_any_noisy:
             return above
         clearly = self.end - self.noise_of_mean > start + self.noise
@@ -130,7 +140,16 @@ class Evidence:
         stays_above = self.spread.low - self.spread.further_below > start + self.resolution
         is_unsteady = np.ptp(series.mean, axis=0) > 2 * self.noise_of_mean
         stays_above |= is_unsteady & (series.low[1:].min(axis=0) > start + self.resolution)
-        return np.where(self.noisy, clearly | stays_above | self._ends_far_above_start, above)
+        clearly |= is_worse | stays_above | self._ends_far_above_start
+        return np.where(self.noisy, clearly, above)
+
+    def is_flattered_by(self, loss: Array) -> Array:
+        """Whether a loss of the batches' own is clearly lower than the final weights deserve.
+
+        On sorted data, weights that chase each batch do well on the next and badly on the rest.
+        """
+        flattered: Array = self.rechecked - self.recheck_error > loss + _FLATTERY * self.scale
+        return flattered
 
     @property
     def _ends_far_above_start(self) -> Array:
@@ -147,7 +166,7 @@ class Evidence:
         if is_exact and self.samples is not None:
             sure = np.fmax(sure, start)
         bar = np.maximum(start, sure)
-        margin = 0.5 if np.isnan(facts.start_ceiling) else 0.2
+        margin = 0.5 if np.isnan(facts.start_ceiling) else _CLEARLY_ABOVE
         far: Array = at_least > bar + margin * (bar - self.bottom)
         if np.isnan(sure).all() and not is_exact:
             # With most samples near the bottom, the mean is all that shows a blow-up.
@@ -188,6 +207,7 @@ class Evidence:
         """Whether the run ends within `tol` of a floor, by a unit that can be trusted."""
         stick, seen = self.yardstick, self.seen
         within = np.isfinite(seen.since[-1]) & ~self.floor_is_false
+        within &= ~self.is_flattered_by(seen.final)
         # A millionth of an absurd start is no success, so the loss itself must be near the floor.
         is_near = seen.final - stick.floor <= np.sqrt(stick.tol) * np.maximum(abs(stick.floor), 1)
         trusted: Array = within & (is_near | ~stick.hangs_on_start)

@@ -51,10 +51,9 @@ class Judge:
     def _start_watching(self, start: Array) -> Watch:
         return Watch(self.budget, Yardstick(self._facts, start), start, self._checkpoints)
 
-    def _evidence(self, watch: Watch, output_spread: Array | None) -> Evidence:
-        unseen = np.full(len(self._rates), np.nan)
+    def _evidence(self, watch: Watch, ending: Ending | None) -> Evidence:
         has_broken = np.minimum(self._non_finite_step, self._nan_step) <= self.budget
-        return watch.evidence(has_broken, unseen if output_spread is None else output_spread)
+        return watch.evidence(has_broken, ending)
 
     @np.errstate(all="ignore")
     def beyond_saving(self) -> Array:
@@ -72,7 +71,7 @@ class Judge:
     def verdicts(self, ending: Ending) -> list[Verdict]:
         """Each run's verdict, once the budget has been observed."""
         watch = self._watch or self._start_watching(np.full(len(self._rates), np.nan))
-        run = self._evidence(watch, ending.output_spread)
+        run = self._evidence(watch, ending)
         seen, every_step = run.seen, run.samples or run.seen
         outcome = outcomes(run)
         reasons = stability.instabilities(run, outcome, self._rates, self._exact_limits)
@@ -82,6 +81,8 @@ class Judge:
         broke = np.minimum((every_step if is_sampled else seen).non_finite_step, nan_step)
         broke = np.minimum(broke, self._non_finite_step)
         final = np.where(np.isfinite(nan_step), np.nan, watch.final_losses(run.noisy))
+        if is_sampled:
+            final = np.where(run.is_flattered_by(final), run.rechecked, final)
         gap = np.where(run.floor_is_false, np.nan, run.yardstick.gap(final))
         # Steps to a gap mean nothing where the gap does not.
         is_doubtful = run.floor_is_false | (np.isfinite(seen.since[-1]) & ~run.is_within_tol)

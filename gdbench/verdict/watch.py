@@ -6,7 +6,7 @@ import numpy as np
 
 from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
-from gdbench.trace import Signal, Trace
+from gdbench.trace import Ending, Signal, Trace
 from gdbench.verdict import sketch
 from gdbench.verdict.evidence import Evidence
 from gdbench.verdict.samples import LocalMeans, Roughness
@@ -16,7 +16,7 @@ from gdbench.verdict.yardstick import Yardstick
 
 # In points: the shortest stay within `tol` after which leaving it is a relapse.
 _SHORTEST_STAY = 10
-_EVEN_POINTS = 32
+_EVEN_POINTS, _ENOUGH_SAMPLES = 32, 32
 # A gradient is 0 for good once it has been so for this share of the budget.
 _FROZEN_SHARE = 1 / 16
 
@@ -53,7 +53,8 @@ class Watch:
 
     def _last_stretch(self) -> int:
         """How many steps the final loss averages: whole passes, since data may be sorted."""
-        least, one_pass = self._budget - int(self._steps[-2]), self._yardstick.facts.pass_length
+        least = max(self._budget - int(self._steps[-2]), min(self._budget // 8, _ENOUGH_SAMPLES))
+        one_pass = self._yardstick.facts.pass_length
         if 1 < one_pass <= self._budget / 4:
             return round(one_pass * math.ceil(least / one_pass))
         return least
@@ -111,7 +112,7 @@ class Watch:
         batch_steps[is_lower, 0] = np.nan
         return np.hstack([steps[:, :1], batch_steps]), np.hstack([losses[:, :1], batch_losses])
 
-    def evidence(self, has_broken: Array, output_spread: Array) -> Evidence:
+    def evidence(self, has_broken: Array, ending: Ending | None) -> Evidence:
         """What has been seen so far. `has_broken` says whose weights were not finite."""
         facts, seen, runs = self._yardstick.facts, self._losses.summary(), len(self._start)
         noisy, samples = np.full(runs, facts.noise is Noise.UPDATES), None
@@ -128,8 +129,12 @@ class Watch:
         if self._gradients is not None and self._gradients.last_step >= 0:
             lately = self._gradients.last_step - int(self._budget * _FROZEN_SHARE)
             frozen = self._gradients.last_alive < max(lately, 0)
+        spread, recheck = np.full(runs, np.nan), np.full((runs, 2), np.nan)
+        if ending is not None:
+            spread = spread if ending.output_spread is None else ending.output_spread
+            recheck = recheck if ending.recheck is None else ending.recheck
         return Evidence(
-            self._yardstick, seen, samples, noisy, has_broken, peak, frozen, output_spread
+            self._yardstick, seen, samples, noisy, has_broken, peak, frozen, spread, *recheck.T
         )
 
     def _local_means(self) -> Array:

@@ -101,12 +101,15 @@ class StackRunner(Runner):
         width = max((ending.weights.shape[1] for ending in endings.values()), default=0)
         weights, spread = np.full((count, width), np.nan), np.full(count, np.nan)
         scores: dict[str, Array] = {}
+        recheck = np.full((count, 2), np.nan)
         for run, ending in endings.items():
+            if ending.recheck is not None:
+                recheck[run] = ending.recheck[0]
             if ending.weights.size and ending.output_spread is not None:
                 weights[run], spread[run] = ending.weights[0], ending.output_spread[0]
             for name, values in ending.scores.items():
                 scores.setdefault(name, np.full(count, np.nan))[run] = values[0]
-        return Ending(weights, self.seconds.copy(), None, spread, scores)
+        return Ending(weights, self.seconds.copy(), None, spread, scores, recheck)
 
 
 def _joined(steps: Array, by_run: list[list[Signal | None]]) -> Signal:

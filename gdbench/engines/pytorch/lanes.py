@@ -11,6 +11,7 @@ import torch
 
 from gdbench.engines.pytorch.feed import feed
 from gdbench.engines.pytorch.tables import start_of, torch_problem
+from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
 from gdbench.problems.pytorch import evaluation, nested
 from gdbench.problems.pytorch.data import Rows
@@ -40,6 +41,7 @@ class Final(NamedTuple):
     largest: float
     output_spread: float
     scores: dict[str, float]
+    recheck: tuple[float, float] = (math.nan, math.nan)
 
 
 class Lanes(abc.ABC):
@@ -117,7 +119,10 @@ class Lanes(abc.ABC):
         spread = evaluation.output_spread(training, problem.spread_batch) if has_rows else math.nan
         held_out = problem.held_out
         scores = evaluation.scores(training, problem.habits, held_out) if held_out else {}
-        return Final(weights, largest, spread, scores)
+        final = Final(weights, largest, spread, scores)
+        if problem.needs_recheck and self.setup.noise is Noise.LOSSES:
+            return final._replace(recheck=evaluation.recheck(training, problem.survey))
+        return final
 
     @abc.abstractmethod
     def read(self) -> Reading:

@@ -126,8 +126,9 @@ class TorchRunner(Runner):
             return filled
 
         weights = np.full((count, len(finals[0].weights) if finals else 0), np.nan)
+        recheck = np.full((count, 2), np.nan)
         for run, final in zip(runs, finals, strict=True):
-            weights[run] = final.weights
+            weights[run], recheck[run] = final.weights, final.recheck
         names = dict.fromkeys(name for final in finals for name in final.scores)
         updates = np.minimum(self.nan_step, budget)
         return Ending(
@@ -136,6 +137,7 @@ class TorchRunner(Runner):
             (updates + self.lanes.extra_gradients) * self.setup.accumulate,
             column([final.output_spread for final in finals]),
             {name: column([f.scores.get(name, math.nan) for f in finals]) for name in names},
+            recheck,
         )
 
 

@@ -26,7 +26,7 @@ from gdbench.problems.pytorch.nested import Batch
 SAMPLE_NUMBERS, _SAMPLE_BATCHES = 2**22, 128
 # A first pass over the user's batches is given up beyond these, and they stay unknown.
 _SURVEY_SECONDS, _LONGEST_SURVEY, _LONGEST_WITHOUT_LENGTH = 2.0, 4096, 512
-_FEW_BATCHES = 8
+_FEW_BATCHES, _SPREAD_BATCHES = 8, 16
 # The user's code is first tried on this many rows of their tensors.
 EXAMPLE_ROWS = 32
 
@@ -90,6 +90,26 @@ class Survey(NamedTuple):
     length: float
     hashes: list[str]
     is_whole: bool
+
+    @property
+    def spread_batches(self) -> list[Batch]:
+        """A few batches, from the first to the last of the sample."""
+        count = min(len(self.sample), _SPREAD_BATCHES)
+        return [self.sample[i] for i in np.linspace(0, len(self.sample) - 1, count).astype(int)]
+
+    def is_sorted(self) -> bool:
+        """Whether neighbouring batches may be more alike than others, in any of their tensors."""
+        if len(self.sample) < _FEW_BATCHES:
+            return True
+        for tensors in zip(*map(nested.tensors, self.sample), strict=False):
+            if all(own.ndim and own.numel() and own.layout is torch.strided for own in tensors):
+                means = [own.detach().cpu().real.double().mean(0).ravel() for own in tensors]
+                width = min(map(len, means))
+                series = torch.stack([own[:width] for own in means])
+                # In a random order, the mean squared step is twice the variance.
+                if series.diff(dim=0).square().mean() < series.var(0).mean():
+                    return True
+        return False
 
 
 class Loader:

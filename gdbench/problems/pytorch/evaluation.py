@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from gdbench.errors import InputError
 from gdbench.problems.pytorch import nested
-from gdbench.problems.pytorch.data import Loader, Rows
+from gdbench.problems.pytorch.data import Loader, Rows, Survey
 from gdbench.problems.pytorch.habits import Habits
 from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.training import Training
@@ -45,6 +46,18 @@ def whole_loss(training: Training, habits: Habits, parts: Iterable[Batch]) -> to
     if total is None:
         raise InputError("validation has no batches.")
     return total
+
+
+def recheck(training: Training, survey: Survey) -> tuple[float, float]:
+    """The mean loss on batches from all over the data, and its standard error."""
+    batches = survey.spread_batches
+    losses = np.array([training.loss_of(training.place(batch)).item() for batch in batches])
+    if not np.isfinite(losses).all():
+        return math.nan, math.nan
+    unseen_share = np.fmin(1 - len(batches) / survey.length, 1)
+    # Evenly spaced batches follow a trend in the data, so only their differences are chance.
+    variance = np.square(np.diff(losses)).sum() / 2 / max(len(losses) - 1, 1)
+    return float(losses.mean()), float(np.sqrt(unseen_share * variance / len(losses)))
 
 
 def scores(training: Training, habits: Habits, held_out: Rows | Loader) -> dict[str, float]:

@@ -56,9 +56,10 @@ def start_ceiling(problem: "TorchProblem") -> float:
     """A loss that few of the user's own batches pass at the start; NaN for tensors."""
     if isinstance(problem.data, Rows):
         return math.nan
-    training, batches = problem.training(), itertools.cycle(problem.survey.sample)
+    training, batches = problem.training(), problem.survey.spread_batches
     with training.isolation, torch.set_grad_enabled(problem.habits.evaluates_with_gradients):
-        some = map(training.place, itertools.islice(batches, _START_SAMPLES))
+        count = max(len(batches), _START_SAMPLES)
+        some = map(training.place, itertools.islice(itertools.cycle(batches), count))
         losses = np.array([training.loss_of(batch).item() for batch in some])
     return float(losses.mean() + 3 * losses.std()) if np.isfinite(losses).all() else math.nan
 

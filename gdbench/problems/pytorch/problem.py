@@ -33,6 +33,7 @@ log = logging.getLogger("gdbench")
 # Where a pass over the rows has more floating-point operations and more batches than this,
 # checkpoints would take longer than the training.
 _COSTLY_PASS, _MANY_BATCHES = 1e10, 16
+_TINY_BATCH = 8
 
 
 class TorchProblem(Custom):
@@ -194,6 +195,14 @@ class TorchProblem(Custom):
     def spread_batch(self) -> Batch:
         """The rows between which the outputs are compared, to see if they ignore the inputs."""
         return landscape.sample(self, 8)
+
+    @functools.cached_property
+    def needs_recheck(self) -> bool:
+        """Whether the user's batches are sorted or tiny, so that their own losses may mislead."""
+        # Running statistics lag, so that evaluation's losses are not comparable with training's.
+        if isinstance(self.data, Rows) or not self.habits.evaluates or self.habits.changing_buffers:
+            return False
+        return nested.rows_of(self.example) < _TINY_BATCH or self.survey.is_sorted()
 
     def _measured(self, what: str, measure: Callable[["TorchProblem"], float]) -> float:
         """A fact that helps, and is not worth failing for: NaN if the user's code raises."""
