@@ -66,6 +66,14 @@ def test_randomness_that_no_seed_repeats_is_never_reused(period):
     assert made().noise(None) is Noise.LOSSES and made().digest != made().digest
 
 
+def test_noise_that_begins_far_from_the_start_keeps_its_seeds():
+    def kicked(w):
+        return (w[0] - 50) ** 2, 2 * (w - 50) + (np.random.normal() if w[0] > 40 else 0)
+
+    table = gdbench.sweep(problem=gdbench.Function(kicked, [0]), lr=0.1, seed=[0, 1])
+    assert table.final_loss.nunique() == 2
+
+
 def test_a_function_that_seeds_itself_is_not_random():
     def fixed():
         np.random.seed(1)

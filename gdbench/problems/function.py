@@ -23,6 +23,7 @@ from gdbench.usercode.seeding import Chance
 
 # Threads that add in another order change results by less than this, which is no randomness.
 _ROUNDING = 1e-6
+_DOWNHILL_STEPS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,25 @@ class FunctionProblem(Custom):
         (first, has_drawn), (second, _), (third, _) = calls(3), calls(2), calls(2)
         is_repeatable = all(map(_agree, [*first[:2], *first[:2]], [*second, *third]))
         varies = not all(_agree(first[0], other) for other in first)
-        return has_drawn or varies or not is_repeatable, is_repeatable
+        return has_drawn or varies or not is_repeatable or self._draws_downhill(), is_repeatable
+
+    @np.errstate(all="ignore")
+    def _draws_downhill(self) -> bool:
+        """Whether it draws random numbers further on, such as a kick once it is near a minimum."""
+        chance, point, length = self.chance(0), self._start.ravel(), 1.0
+        with chance.active():
+            here = self._if_defined(point)
+        before = chance.position()
+        with chance.active():
+            for _ in range(_DOWNHILL_STEPS):
+                onward = point - length * here[1:] / np.linalg.norm(here[1:])
+                if not np.isfinite(onward).all():
+                    break
+                if (there := self._if_defined(onward))[0] < here[0]:
+                    point, here, length = onward, there, 2 * length
+                else:
+                    length /= 4
+        return chance.position() != before
 
     def losses_at(self, points: Iterable[Array]) -> Array:
         """The loss at each point, NaN where it has none. A random one draws one batch for all."""
