@@ -5,12 +5,12 @@ from typing import NamedTuple
 import pandas as pd
 import pytest
 
+from gdbench.cli.main import run
+
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
 for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "WORKSPACE"):
     os.environ.pop(f"MLFLOW_{name}", None)
-
-from gdbench.cli.main import run
 
 
 @pytest.fixture(autouse=True)

@@ -96,7 +96,8 @@ from hydra.core.utils import JobRuntime
 @hydra.main("conf", "config", version_base="1.3")
 def main(cfg):
     def state():
-        return HydraConfig.get().runtime.output_dir, JobRuntime().get("name"), [*logging.root.handlers]
+        folder = HydraConfig.get().runtime.output_dir
+        return folder, JobRuntime().get("name"), [*logging.root.handlers]
 
     before = state()
     settings = {"hydra/launcher": "joblib", "hydra.launcher.n_jobs": 1, "shards": 2}
