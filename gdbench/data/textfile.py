@@ -45,11 +45,11 @@ def survey(path: Path, encoding: str | None) -> Text:
     return Text(path, encoding, whole_lines, content.count(b"\n") + 1)
 
 
-def _content(path: Path) -> bytearray:
+def _content(path: Path) -> bytes:
     """The file's bytes. They come in blocks, so that a file too large for memory is refused."""
-    content = bytearray()
+    content = io.BytesIO()
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK):
-            content += block
-            machine.require_memory(len(content), f"Reading {path.name}", "Use fewer rows.")
-    return content
+            content.write(block)
+            machine.require_memory(content.tell(), f"Reading {path.name}", "Use fewer rows.")
+    return content.getvalue()
