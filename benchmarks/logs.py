@@ -2,7 +2,9 @@
 
 import sqlite3
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -45,19 +47,23 @@ def fill(folder):
                     f"VALUES ('train_loss', '{run_id}', ?, ?, ?, ?)",
                     rows,
                 )
-    return client
 
 
 def results():
+    from mlflow import MlflowClient
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        client = fill(folder)
+        # In another process, because a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(fill, folder).result()
         ours, memory = command(GDBENCH, "judge", "sweep", "out=out", folder=folder)
         table = pd.read_parquet(folder / "out" / "results.parquet")
         assert len(table) == RUNS and (table["outcome"] == "non_finite").sum() == RUNS // 10
         # Without these statistics the client goes through every run's points for each run.
         with closing(sqlite3.connect(folder / "mlflow.db")) as store:
             store.execute("ANALYZE")
+        client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
         first, *others = table["run_id"][:: RUNS // FETCHED]
         assert len(client.get_metric_history(first, "train_loss")) == POINTS
         times = [timed(client.get_metric_history, run_id, "train_loss")[0] for run_id in others]

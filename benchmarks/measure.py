@@ -59,8 +59,6 @@ def command(*words, folder, status=0, **variables):
     environment = {
         k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"
     } | variables
-    # A child's peak starts from its parent's, so that is first reset.
-    Path("/proc/self/clear_refs").write_text("5")
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         child = subprocess.Popen(
