@@ -2,7 +2,6 @@
 
 import platform
 import shlex
-from collections.abc import Iterable
 from importlib import metadata
 
 from gdbench import words
@@ -11,7 +10,6 @@ from gdbench.plan.request import OPTIONS
 from gdbench.report.summary import Summary
 from gdbench.results.columns import FORMAT_VERSION
 from gdbench.results.record import ProblemEntry, SweepRecord
-from gdbench.search.groups import Group
 from gdbench.session.live import Session
 from gdbench.tracking.address import redact
 
@@ -38,12 +36,6 @@ def problems_of(summary: Summary) -> dict[str, list[int]]:
         differences = [words.setting(k, v) for k, v in where.items() if v is not None and v == v]
         found.setdefault(", ".join([str(group.where["dataset"]), *differences]), []).append(index)
     return found
-
-
-def longest_budgets(session: Session, groups: Iterable[Group]) -> list[Group]:
-    """Of groups that differ in their budget alone, the longest."""
-    by_budget = sorted(groups, key=lambda group: session.trials[group.rows[0]].iterations)
-    return list({session.trials[group.rows[0]].setup: group for group in by_budget}.values())
 
 
 def describe(session: Session, summary: Summary, name: str, searching: bool) -> SweepRecord:
