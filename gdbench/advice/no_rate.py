@@ -12,6 +12,7 @@ from gdbench.facts import Noise
 from gdbench.report import phrases
 from gdbench.results.columns import Outcome, Row
 from gdbench.search.groups import Group
+from gdbench.search.rates import UNDER_CONSTANT
 from gdbench.words import number
 
 
@@ -44,7 +45,7 @@ def why_no_rate(inquiry: Inquiry, subject: Subject) -> Iterator[str]:
         best = min(stable, key=lambda row: row["final_loss"])
         constant = best["constant_loss"]
         against = f"; a constant prediction has {number(constant)}" if constant > 0 else ""
-        is_lower = best["final_loss"] < 0.99 * np.fmin(best["start_loss"], constant)
+        is_lower = best["final_loss"] < UNDER_CONSTANT * np.fmin(best["start_loss"], constant)
         is_unsure = is_lower and inquiry.first_trial(subject).setup.noise is not Noise.NONE
         opening = "No gain stands out from the noise" if is_unsure else "Nothing learns"
         yield (

@@ -17,7 +17,7 @@ from gdbench.results.columns import GAP_LEVELS, LimitKind, Row, cells
 Columns = Callable[[str], Array]
 # Learning lowers the loss by this share of what there is to gain, and a network's to this share of
 # the constant prediction's.
-_LEAST_GAIN, _UNDER_CONSTANT = 1e-3, 0.99
+_LEAST_GAIN, UNDER_CONSTANT = 1e-3, 0.99
 
 
 def columns_of(rows: Sequence[Row]) -> Columns:
@@ -48,7 +48,7 @@ def learned(column: Columns, rows: Array) -> Array:
     stable, is_open = column("stable")[rows], np.isnan(optimum)
     with np.errstate(all="ignore"):
         gains = stable & (start - final > _LEAST_GAIN * abs(start - np.nan_to_num(optimum)))
-        gains &= ~(is_open & (final > constant - (1 - _UNDER_CONSTANT) * abs(constant)))
+        gains &= ~(is_open & (final > constant - (1 - UNDER_CONSTANT) * abs(constant)))
     for place in np.flatnonzero(gains & is_open):
         gain = np.fmin(start[place], constant[place]) - final[place]
         gains[place] = gain > 2 * _jitter(column("curve_loss")[rows[place]])
