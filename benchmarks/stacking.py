@@ -13,9 +13,10 @@ import torch
 from torch import nn
 
 import gdbench
-from benchmarks.measure import Result, timed
+from benchmarks.measure import Result, median_time
+from gdbench.engines.lanes import sampler
 
-RATES = np.geomspace(1e-4, 1e-2, 32)
+BATCHES = 20
 
 
 class Task(NamedTuple):
@@ -24,6 +25,8 @@ class Task(NamedTuple):
     inputs: tuple[int, ...]
     steps: int
     has_tokens: bool = False
+    as_tensors: bool = False
+    rates: int = 32
 
 
 def dense(*widths):
@@ -75,6 +78,9 @@ TASKS = [
     Task("LSTM of width 32", Recurrent, (32, 16, 8), 100),
     Task("dense 30-48-10", lambda: dense(30, 48, 10), (100, 30), 200),
     Task("BatchNorm CNN on 12 × 12", lambda: convolutional(12, 4, True), (16, 1, 12, 12), 100),
+    Task("dense 100-100-100-10", lambda: dense(100, 100, 100, 10), (64, 100), 150, as_tensors=True),
+    Task("CNN on 28 × 28 images", lambda: convolutional(28, 16), (64, 1, 28, 28), 60, rates=8),
+    Task("transformer of width 128", lambda: Transformer(128, 4), (16, 32), 40, True, rates=6),
 ]
 
 
@@ -89,24 +95,33 @@ def plain_loop(model, batches, lr, steps):
 
 def compare(task):
     torch.manual_seed(0)
-    model, shape = task.build(), (20, *task.inputs)
+    model, shape = task.build(), (BATCHES, *task.inputs)
     x = torch.randint(50, shape) if task.has_tokens else torch.randn(shape)
-    batches = list(zip(x, torch.randint(10, shape[:2]), strict=True))
+    y, rates = torch.randint(10, shape[:2]), np.geomspace(1e-4, 1e-2, task.rates)
+    batches = list(zip(x, y, strict=True))
+    data, settings = {"data": batches}, {"optimizer": "adam", "lr": rates}
+    if task.as_tensors:
+        data, settings["batch_size"] = {"x": x.flatten(0, 1), "y": y.flatten()}, shape[1]
+        drawn = itertools.islice(sampler.batches(y.numel(), shape[1], "shuffle", 0), task.steps)
+        batches = [(data["x"][rows], data["y"][rows]) for rows in drawn]
 
     def ours(steps):
-        problem = gdbench.TorchModel(model, nn.CrossEntropyLoss(), data=batches)
-        return gdbench.sweep(problem=problem, optimizer="adam", lr=RATES, iterations=steps)
+        problem = gdbench.TorchModel(model, nn.CrossEntropyLoss(), **data)
+        return gdbench.sweep(problem=problem, iterations=steps, **settings)
 
     def theirs(rates, steps):
         return [plain_loop(copy.deepcopy(model), batches, lr, steps) for lr in rates]
 
-    ours(2), theirs(RATES[:1], 2)
-    seconds, table = timed(ours, task.steps)
-    peer_seconds, weights = timed(theirs, RATES, task.steps)
-    if len(table.weights[0]):
-        assert np.median(abs(table.weights[0] - weights[0].numpy())) < 1e-4
-    work = f"{task.name}, batch {task.inputs[0]}, 32 rates, {task.steps} steps"
-    return Result(work, "torch.optim.Adam loop", seconds, peer_seconds)
+    found, (weights,) = ours(task.steps).weights[0], theirs(rates[:1], task.steps)
+    if len(found):
+        assert np.median(abs(found - weights.numpy())) < 1e-4
+    batch = f"batch {shape[1]}" + (" of tensors" if task.as_tensors else "")
+    return Result(
+        f"{task.name}, {batch}, {task.rates} rates, {task.steps} steps",
+        "torch.optim.Adam loop",
+        median_time(lambda _: ours(task.steps)),
+        median_time(lambda _: theirs(rates, task.steps)),
+    )
 
 
 def results():

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import logging
+import math
 import statistics
 import tempfile
 import time
@@ -22,22 +23,29 @@ from benchmarks.measure import seconds, timed
 from benchmarks.tasks import BATCH, STEPS, tasks, train
 
 HEADER = (
-    "| Task | Best held-out loss | gdbench | torch-lr-finder | Lightning | Optuna, in gdbench's "
-    "time | Optuna does as well after |\n" + "|---" * 7 + "|"
+    "| Task | Best held-out loss | gdbench | gdbench's first answer | torch-lr-finder | Lightning "
+    "| Optuna matches the first answer | Optuna matches gdbench |\n" + "|---" * 8 + "|"
 )
 GRID, FRESH_SEEDS, MOST_TRIALS = np.geomspace(1e-4, 1, 13), (100, 101, 102), 40
 # A pick does as well as gdbench's if it is short of it by less than this share of the best gain.
 AS_WELL = 0.005
+# Optuna's first ten trials are random, so one search says little.
+SAMPLER_SEEDS = range(5)
 
 
 def loader(task):
     return DataLoader(TensorDataset(*task.train), BATCH, shuffle=True)
 
 
-def ours(task):
+def ours(task, **options):
     problem = gdbench.TorchModel(task.build, task.loss, *task.train, validation=task.held_out)
-    advice = gdbench.advise(problem=problem, optimizer="adam", iterations=STEPS, batch_size=BATCH)
-    return advice.recommended["lr"]
+    settings = {"optimizer": "adam", "iterations": STEPS, "batch_size": BATCH}
+    return gdbench.advise(problem=problem, **settings, **options).recommended["lr"]
+
+
+def first_answer(task):
+    """What a time budget that is spent at once leaves."""
+    return ours(task, minutes=1e-6)
 
 
 def lr_finder(task):
@@ -69,7 +77,7 @@ def lightning_lr_find(task):
         return Tuner(trainer).lr_find(Learner(), loader(task)).suggestion()
 
 
-def optuna_picks(task):
+def optuna_picks(task, seed):
     """Yields the seconds spent and the best rate so far, after each trial."""
 
     def objective(trial):
@@ -80,7 +88,7 @@ def optuna_picks(task):
                 raise optuna.TrialPruned
         return loss
 
-    sampler, spent = optuna.samplers.TPESampler(seed=0), 0
+    sampler, spent = optuna.samplers.TPESampler(seed=seed), 0
     study = optuna.create_study(sampler=sampler, pruner=optuna.pruners.MedianPruner())
     for _ in range(MOST_TRIALS):
         started = time.perf_counter()
@@ -102,17 +110,32 @@ def compare(task):
     def cell(elapsed, lr):
         return f"{share(lr):.1%} at {lr:.2g}, {seconds(elapsed)}"
 
+    def times_to_match(rates, seed):
+        """When one search first does as well as each rate; infinity if it never does."""
+        times = dict.fromkeys(rates, math.inf)
+        for spent, lr in optuna_picks(task, seed):
+            matched = [rate for rate in rates if share(lr) >= share(rate) - AS_WELL]
+            times |= {rate: min(times[rate], spent) for rate in matched}
+            if max(times.values()) < math.inf:
+                break
+        return times
+
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        picks = [timed(tool, task) for tool in (ours, lr_finder, lightning_lr_find)]
-    (our_time, our_rate), in_our_time, as_well = picks[0], None, None
-    for spent, lr in optuna_picks(task):
-        in_our_time = (spent, lr) if spent <= our_time or not in_our_time else in_our_time
-        as_well = as_well or (spent if share(lr) >= share(our_rate) - AS_WELL else None)
-        if as_well and spent > our_time:
-            break
-    caught_up = seconds(as_well) if as_well else f"not in {MOST_TRIALS} trials ({seconds(spent)})"
-    cells = [task.name, f"{best:.3g}", *(cell(*pick) for pick in [*picks, in_our_time]), caught_up]
+        picks = [timed(tool, task) for tool in (ours, first_answer, lr_finder, lightning_lr_find)]
+    rates = picks[1][1], picks[0][1]
+    searches = [times_to_match(rates, seed) for seed in SAMPLER_SEEDS]
+    matches = [spread([times[rate] for times in searches]) for rate in rates]
+    cells = [task.name, f"{best:.3g}", *(cell(*pick) for pick in picks), *matches]
     return f"| {' | '.join(cells)} |"
+
+
+def spread(times):
+    """The median, and the range."""
+    least, median, most = (
+        seconds(value) if value < math.inf else "never"
+        for value in (min(times), statistics.median(times), max(times))
+    )
+    return f"{median} ({least} to {most})"
 
 
 def results():

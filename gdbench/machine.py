@@ -59,6 +59,15 @@ def require_memory(needed: float, what: str, remedy: str) -> None:
 
 
 @functools.cache
+def keep_freed_memory() -> None:
+    """Spare a training step the page faults of taking its memory from the system anew.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen freed, or 32 MB.
+    """
+    bytes(31 * 2**20)
+
+
+@functools.cache
 def description() -> str:
     """Tells machines apart without giving away the host's name."""
     host = zlib.crc32(platform.node().encode())

@@ -13,7 +13,7 @@ from gdbench.search.rates import Rates, columns_of
 from gdbench.search.search import Effort, Search
 
 GRID = [float(f"{mark}e{power}") for power in range(-5, 2) for mark in (1, 2, 5)]
-AMPLE, THRIFTY = Effort(16, False), Effort(1, True)
+AMPLE, THRIFTY, IN_TURN = Effort(16, False), Effort(1, True), Effort(1, True, shares_steps=False)
 
 
 def row(lr, loss=0.5, outcome="slow", seed=0, **others):
@@ -62,7 +62,7 @@ def searched(run, effort, limit=None, fresh=(3, 4)):
     return search, asked
 
 
-@pytest.mark.parametrize("effort", [AMPLE, THRIFTY])
+@pytest.mark.parametrize("effort", [AMPLE, THRIFTY, IN_TURN])
 @pytest.mark.parametrize("seed", range(12))
 def test_the_edge_and_the_best_rate_are_found(effort, seed):
     generator = np.random.default_rng(seed)
@@ -78,14 +78,14 @@ def test_the_edge_and_the_best_rate_are_found(effort, seed):
     assert not effort.thrifty or len(asked) <= 32
 
 
-@pytest.mark.parametrize("effort", [AMPLE, THRIFTY])
+@pytest.mark.parametrize("effort", [AMPLE, THRIFTY, IN_TURN])
 def test_the_worst_seed_sets_the_edge(effort):
     search, _ = searched(valley(0.1, lambda seed, _: 0.03 if seed == 1 else 1), effort)
     assert search.edge["lr"] == pytest.approx(0.03, rel=0.05) and 0.01 < search.recommended < 0.028
     assert effort.thrifty or search.edge["highest"] == pytest.approx(1, rel=0.01)
 
 
-@pytest.mark.parametrize("effort", [AMPLE, THRIFTY])
+@pytest.mark.parametrize("effort", [AMPLE, THRIFTY, IN_TURN])
 @pytest.mark.parametrize(
     "fails", [lambda s, b: b > 100, lambda s, b: s == 4], ids=["later", "seed"]
 )
@@ -95,7 +95,7 @@ def test_a_rate_that_does_not_hold_is_lowered(effort, fails):
     assert all(check["stable"] for check in search.checks[search.recommended])
 
 
-@pytest.mark.parametrize("effort", [AMPLE, THRIFTY])
+@pytest.mark.parametrize("effort", [AMPLE, THRIFTY, IN_TURN])
 def test_a_rate_that_only_fails_later_is_not_recommended(effort):
     search, _ = searched(valley(0.1, lambda _, budget: 1 if budget == 100 else 0), effort)
     assert search.recommended is None
@@ -108,6 +108,21 @@ def test_a_fresh_seed_that_collapses_at_any_rate_does_not_lower_the_rate_for_eve
         AMPLE,
     )
     assert search.recommended > 0.05
+
+
+def test_trials_that_run_in_turn_stay_near_the_best_rate_and_the_edge():
+    run = valley(0.02, lambda *_: 0.3)
+    (_, few), (_, many) = searched(run, IN_TURN), searched(run, THRIFTY)
+    assert len(few) < len(many) and all(1e-3 <= probe.lr <= 2 for probe in few)
+
+
+def test_a_narrow_band_that_learns_is_found_between_the_rates_tried_first():
+    def run(seed, lr, _):
+        return row(
+            lr, 0.1 if 0.003 < lr < 0.008 else 1.0, "slow" if lr < 0.008 else "collapsed", seed
+        )
+
+    assert 0.003 < searched(run, IN_TURN)[0].recommended < 0.008
 
 
 def test_no_edge_is_sought_between_dead_networks():

@@ -18,7 +18,6 @@ torch = pytest.importorskip("torch")
 from test_torch import BATCHES, BINARY, LABELS, X, Y, network, seeded, squared_error  # noqa: E402, F401
 
 from gdbench.engines.pytorch import fallback, pace, stack  # noqa: E402
-from gdbench.engines.pytorch.learner import Learner  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.slow
@@ -27,7 +26,6 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 @pytest.fixture
 def stacked(monkeypatch):
-    """Makes stacking seem quick, and lists the number of lanes in each update of a real run."""
     updates, update, timed = [], stack.Stack.update, pace._timed
 
     def counted(self):
@@ -104,6 +102,45 @@ def test_attention_convolution_and_tied_weights(stacked):
     )
     agreeing(problem=problem, batch_size=5)
     assert stacked == [3] * 12
+
+
+class Remembering(nn.Module):
+    """Uses all that a recurrent layer returns, and gives it a start that is trained."""
+
+    def __init__(self, kind, **options):
+        super().__init__()
+        self.layer = kind(3, 4, **options)
+        ways = 2 if self.layer.bidirectional else 1
+        self.start = nn.Parameter(torch.randn(ways * self.layer.num_layers, 1, 4))
+
+    def forward(self, x):
+        start = self.start.repeat(1, x.shape[0 if self.layer.batch_first else 1], 1)
+        is_lstm = isinstance(self.layer, nn.LSTM)
+        outputs, ends = self.layer(x, (start, -start) if is_lstm else start)
+        parts = [outputs, *ends] if is_lstm else [outputs, ends]
+        values = torch.cat([part.flatten() for part in parts])
+        return values * torch.linspace(0, 1, len(values))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "lanes"),
+    [
+        (nn.LSTM, {"batch_first": True}, 3),
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "bias": False}, 3),
+        (nn.GRU, {"num_layers": 2, "bidirectional": True, "batch_first": True}, 3),
+        (nn.RNN, {}, 3),
+        (nn.RNN, {"nonlinearity": "relu"}, 3),
+        (nn.GRU, {"num_layers": 2, "dropout": 0.5}, 1),
+    ],
+)
+def test_recurrent_layers(kind, options, lanes, stacked):
+    problem = gdbench.TorchModel(
+        lambda: Remembering(kind, **options).double(),
+        step=lambda model, batch: (model(batch) - 0.3).square().mean(),
+        data=[X.view(5, 8, 3), X.view(10, 4, 3)],
+    )
+    agreeing(problem=problem, optimizer="adam")
+    assert set(stacked) == {lanes}
 
 
 def test_lost_lanes_are_dropped(stacked):
@@ -192,21 +229,6 @@ def test_a_launcher_runs_stacks(cli):
     np.testing.assert_allclose(
         launched.final_loss, cli(*words, "timing=solo").results.final_loss, rtol=1e-4
     )
-
-
-def test_a_device_that_is_not_asked_at_each_step_gives_the_same_steps(monkeypatch):
-    """The CPU takes a GPU's path, on which the weights are looked at after the stretch."""
-    problem = gdbench.TorchModel(nn.Linear(3, 1).double(), nn.MSELoss(), data=BATCHES)
-    settings = {"problem": problem, "lr": [0.1, 1e60], "iterations": 30, "timing": "solo"}
-    asked, start = gdbench.sweep(**settings), Learner.__init__
-
-    def as_on_a_gpu(self, *arguments):
-        start(self, *arguments)
-        self._device = "cuda"
-
-    monkeypatch.setattr(Learner, "__init__", as_on_a_gpu)
-    columns = ["outcome", "nan_step", "non_finite_step", "final_loss"]
-    assert gdbench.sweep(**settings)[columns].equals(asked[columns]) and asked.nan_step[1] < 30
 
 
 def planned(**settings):

@@ -85,7 +85,8 @@ class _Writer:
         if lead := self._cure or self._given:
             self._outlook = list(sentences.outlook(self._lab, lead))
         group = self._given and self._given.group
-        if inquiry.searching and self._given and group and not like.setup.problem.convex:
+        has_time = inquiry.searching and not inquiry.is_cut_short
+        if has_time and self._given and group and not like.setup.problem.convex:
             from gdbench.advice.diagnosis import sharpness_charts
 
             above = group.rates.first_unstable

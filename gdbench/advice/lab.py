@@ -76,8 +76,9 @@ class Lab:
     ) -> Study:
         """A new search on a trial's setup and budget, over `lr=auto` unless a grid is given."""
         setup = trial.setup
-        if not engine_for(setup).is_compiled:
-            effort = Effort(width=1, thrifty=True)
+        engine = engine_for(setup)
+        if not engine.is_compiled:
+            effort = Effort(width=1, thrifty=True, shares_steps=engine.shares_steps(setup))
         elif step_work(trial) * trial.iterations < 4 * QUICK_WORK:
             effort = Effort(width=16, thrifty=False)
         else:

@@ -117,6 +117,12 @@ class Engine(abc.ABC):
         """Equal for setups whose trials can advance in one block."""
         return setup
 
+    def shares_steps(self, setup: Setup) -> bool:
+        """Whether ten trials together cost about as much as a few in turn. It is not timed, so
+        that a search tries the same rates each time.
+        """
+        return self.is_compiled
+
     @abc.abstractmethod
     def blocks(self, cohorts: Sequence[Cohort], workers: int) -> list[Block]:
         """Divide the work. An interruption loses a block, so none should take over ten seconds."""

@@ -40,10 +40,12 @@ class Effort(NamedTuple):
     Attributes:
         width: the rates that one round runs inside an edge's bracket.
         thrifty: trials are costly, so most rates are run on the first seed only, or not at all.
+        shares_steps: a whole grid together costs no more than a few trials in turn.
     """
 
     width: int
     thrifty: bool
+    shares_steps: bool = True
 
 
 # Yields the trials of a round, and is sent their results.
@@ -128,18 +130,33 @@ class Search:
                 )
 
     def survey(self) -> Rounds:
-        """Run the grid. A thrifty search takes a rate every half decade or so, the middle first."""
+        """Run the grid. A thrifty search takes a rate every half decade or so, or fewer."""
         if not self.effort.thrifty:
             yield from self._keep(self._grid, self.seeds)
             return
         decades = math.log10(self._grid[-1] / self._grid[0])
         coarse = self._grid[:: max(1, round(len(self._grid) / min(2 * decades + 1, 10)))]
-        if self.effort.width < 8:
-            yield from self._keep(coarse[len(coarse) // 2 :][:1], self.seeds[:1])
-            yield from self._keep(coarse[1::2], self.seeds[:1])
-        yield from self._keep(coarse, self.seeds[:1])
+        if not self.effort.shares_steps:
+            yield from self._walk_outwards(
+                coarse[len(coarse) // 2 % 2 :: 2], coarse[len(coarse) // 2]
+            )
+        if self.effort.shares_steps or not self.rates.learns.any():
+            yield from self._keep(coarse, self.seeds[:1])
         if not self.rates.learns.any():
             yield from self._keep(coarse[1::2], self.seeds)
+
+    def _walk_outwards(self, grid: Sequence[float], middle: float) -> Rounds:
+        """Go down until the rates do worse than the best, and then up until one fails."""
+        for rate in sorted((rate for rate in grid if rate <= middle), reverse=True):
+            yield from self._keep([rate], self.seeds[:1])
+            best = self._best_of_all()
+            if best is not None and self.rates.lr[best] > rate and self.rates.stable[0]:
+                break
+        for rate in (rate for rate in grid if rate > middle):
+            above = self.rates.first_unstable
+            if above is not None and self.rates.lr[above] < rate and self.rates.learns.any():
+                break
+            yield from self._keep([rate], self.seeds[:1])
 
     def refine(self) -> Rounds:
         """Find the edge, and try rates around the best."""
@@ -160,14 +177,17 @@ class Search:
             yield from self._find_edge()
         yield from self._settle()
 
+    def _best_of_all(self) -> int | None:
+        """The best rate that learns, however near to the edge it is."""
+        return policy.best_of(self.rates, np.flatnonzero(self.rates.stable & self.rates.learns))
+
     def _best_on_any_seed(self) -> int | None:
         return policy.best_of(self.rates, policy.candidates(self.rates, self.edge))
 
     def _close_in_on_best(self) -> Rounds:
         """Halve the distance to the best rate's neighbours, or go on past an end of the grid."""
         for _ in range(_ROUNDS):
-            usable = np.flatnonzero(self.rates.stable & self.rates.learns)
-            if (best := policy.best_of(self.rates, usable)) is None:
+            if (best := self._best_of_all()) is None:
                 return
             lr = self.rates.lr
             beside = np.concatenate([[lr[0] / 10], lr, [lr[-1] * 10]])[[best, best + 2]]
@@ -190,7 +210,7 @@ class Search:
 
     def _find_edge(self) -> Rounds:
         """Narrow each seed's bracket, or one for them all if thrifty, and keep both its ends."""
-        rates, (width, thrifty) = self.rates, self.effort
+        rates, (width, thrifty, _) = self.rates, self.effort
         first, last = rates.main_interval or (0, -1)
         if last >= 0 and not rates.learns[first : last + 1].any() and not self._limit.kind:
             return  # Where nothing learns, an edge would only part two ways of failing.

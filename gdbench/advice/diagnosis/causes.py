@@ -130,7 +130,9 @@ class _Examination:
     def _failure(self) -> Failure | None:
         trial, setup = self._trial, self._trial.setup
         if has_broken_down(self._row) and setup.problem.is_users_code:
-            return find_failure(trial, int(np.fmin(self._row["non_finite_step"], trial.iterations)))
+            # A replay under torch.optim rounds differently, and may fail a little later.
+            last = np.fmin(2 * self._row["non_finite_step"], trial.iterations)
+            return find_failure(trial, int(last))
         # One batch's loss can be NaN while the weights, and so the verdict, stay finite.
         if setup.problem.torch_form and setup.batch and self._row["stable"]:
             return find_failure(

@@ -27,6 +27,8 @@ Product = Callable[[Array], Array]
 # A point costs about as much as 20 steps, so a chart takes no longer than the runs that it shows.
 _STEPS_PER_POINT, _FEWEST_POINTS, _MOST_POINTS, _LANCZOS_STEPS = 30, 3, 12, 8
 _MOST_NUMBERS_KEPT = 200_000
+# A run on batches has its sharpness measured on a sample of this size.
+_ROWS_FOR_BATCHES = 256
 
 
 def sharpness_charts(
@@ -128,11 +130,12 @@ def _by_differences(gradient: Product, at: Array) -> Product:
 
 
 def _of_a_module(trial: Trial, steps: list[int]) -> Iterator[Product]:
+    most_rows = max(trial.setup.batch, _ROWS_FOR_BATCHES) if trial.setup.batch else None
     with replay(trial) as run:
         assert run.learner
         for step in steps:
             run.advance_to(step)
-            product = run.learner.problem.hessian_product(run.learner.training)
+            product = run.learner.problem.hessian_product(run.learner.training, most_rows)
             if _is_adam(trial.setup):
                 from gdbench.advice.diagnosis.pytorch.adam import mean_squares
 

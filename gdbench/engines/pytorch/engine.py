@@ -46,6 +46,11 @@ class TorchEngine(Engine):
             (setup.init, setup.dtype, setup.autocast),
         )
 
+    def shares_steps(self, setup: Setup) -> bool:
+        from gdbench.engines.pytorch.pace import pace_of
+
+        return pace_of(setup).is_mostly_calls(setup)
+
     def blocks(self, cohorts: Sequence[Cohort], workers: int) -> list[Block]:
         return [block for cohort in cohorts for block in self._divided(cohort)]
 
@@ -63,8 +68,7 @@ class TorchEngine(Engine):
         lanes = 1 if setup.solo else pace.choose(setup, cohort.asked)
         while lanes > 1 and seconds(lanes) > max(_LONGEST_BLOCK, 1.5 * seconds(1)):
             lanes -= 1
-        # A few trials do not repay compiling the rule.
-        lone = StackedBlock if pace.suits_flat_lane and cohort.asked >= 4 else Block
+        lone = StackedBlock if pace.suits_flat_lane and not setup.solo else Block
         count = math.ceil(len(trajectories) / lanes)
         for place in range(count):
             first, stop = (len(trajectories) * end // count for end in (place, place + 1))

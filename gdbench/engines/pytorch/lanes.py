@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from gdbench import machine
 from gdbench.engines.pytorch.feed import feed
 from gdbench.engines.pytorch.tables import start_of, torch_problem
 from gdbench.facts import Noise
@@ -59,6 +60,7 @@ class Lanes(abc.ABC):
     extra_gradients = 0
 
     def __init__(self, trials: Sequence[Trial], budget: int) -> None:
+        machine.keep_freed_memory()
         self.setup = setup = trials[0].setup
         self.problem, self.updates = torch_problem(setup), 0
         self.training = self.problem.training(
@@ -120,7 +122,11 @@ class Lanes(abc.ABC):
         held_out = problem.held_out
         scores = evaluation.scores(training, problem.habits, held_out) if held_out else {}
         final = Final(weights, largest, spread, scores)
-        if problem.needs_recheck and self.setup.noise is Noise.LOSSES:
+        if self.setup.noise is not Noise.LOSSES:
+            return final
+        if problem.affords_a_pass(self.setup.batch):
+            return final._replace(recheck=(float(self._whole_loss()), 0.0))
+        if problem.needs_recheck:
             return final._replace(recheck=evaluation.recheck(training, problem.survey))
         return final
 

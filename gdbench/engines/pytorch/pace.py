@@ -28,6 +28,8 @@ from gdbench.trials import Setup, Trial
 log = logging.getLogger("gdbench")
 # Stacking saves the cost of calling kernels. A step that takes longer has little of that to save.
 _SLOWEST_TO_STACK = 0.05
+# In floating-point operations: a step that is mostly those calls, and one that is hardly any.
+_LIGHT_STEP, _HEAVY_STEP = 1e7, 1e8
 _FEW_LANES, _MOST_LANES = 8, 64
 # The compiled rule has one core, and torch.optim has all.
 _LARGEST_FLAT = 500_000
@@ -62,7 +64,7 @@ class Pace:
         self.alone = self._time(setup, 1) or Timing(1e-3, 0)
         is_quick = self._readings.size and self.alone.step < _SLOWEST_TO_STACK
         is_stackable = bool(is_quick) and _is_stackable(setup)
-        self._most_lanes = _room(setup) if is_stackable else 1
+        self._most_lanes = _room(setup) if is_stackable and _flops(setup) < _HEAVY_STEP else 1
         self.suits_flat_lane = is_stackable and setup.problem.size <= _LARGEST_FLAT
 
     def _time(self, setup: Setup, lanes: int) -> Timing | None:
@@ -84,6 +86,13 @@ class Pace:
             return timing
         log.debug("Stacked trials do not get a lone trial's numbers, so they run one by one.")
         return None
+
+    def is_mostly_calls(self, setup: Setup) -> bool:
+        """Whether its trials can be stacked, and a step has too little arithmetic to count."""
+        if _flops(setup) > _LIGHT_STEP:
+            return False
+        self.choose(setup, _FEW_LANES)
+        return bool(self._timings) and None not in self._timings.values()
 
     def choose(self, setup: Setup, asked: int) -> int:
         """The number of lanes, up to `asked`, at which a trial is quickest."""
@@ -182,6 +191,12 @@ def _is_stackable(setup: Setup) -> bool:
     habits = problem.habits
     is_plain = habits.has_plain_gradients and not habits.has_gradient_hooks
     return is_wide and is_plain and habits.uses_all_weights and problem.recipe.device.type == "cpu"
+
+
+def _flops(setup: Setup) -> float:
+    """The floating-point operations in one batch's gradient."""
+    problem = torch_problem(setup)
+    return problem.step_rows(setup.batch) * problem.habits.flops_per_row
 
 
 def _room(setup: Setup) -> int:

@@ -7,6 +7,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from gdbench.engines.pytorch.stacked_recurrence import RECURRENT_LAYERS
+
 
 def _dropout(values: torch.Tensor, p: float, training: bool, inplace: bool) -> torch.Tensor:
     """With the mask of a lone trial, which depends on how its values lie in memory."""
@@ -20,8 +22,8 @@ def _dropout(values: torch.Tensor, p: float, training: bool, inplace: bool) -> t
 
 
 def _linear(*args: Any, **options: Any) -> torch.Tensor:
-    """Inputs that are not one matrix would get a copy of the weights for each of their rows."""
-    if args and args[0].ndim > 2:
+    """Scattered inputs multiply slowly, and may get a copy of the weights for each row."""
+    if args:
         args = args[0].contiguous(), *args[1:]
     return functional.linear(*args, **options)
 
@@ -54,6 +56,7 @@ _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     functional.linear: _linear,
     functional.multi_head_attention_forward: _attention,
     functional.cross_entropy: _cross_entropy,
+    **RECURRENT_LAYERS,
 }
 
 

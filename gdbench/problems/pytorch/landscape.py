@@ -71,9 +71,12 @@ def _loss(problem: "TorchProblem", training: Training, rows: Batch, batch: int |
         return scale * training.loss_of(training.place(rows))
 
 
-def hessian_product(problem: "TorchProblem", at: Training | None) -> Callable[[Array], Array]:
+def hessian_product(
+    problem: "TorchProblem", at: Training | None, most_rows: int | None = None
+) -> Callable[[Array], Array]:
     """A function that multiplies by the Hessian. It works on a copy of the module."""
-    rows = sample(problem, int(COSTLY_STEP / problem.habits.flops_per_row) + 1)
+    affordable = int(COSTLY_STEP / problem.habits.flops_per_row) + 1
+    rows = sample(problem, min(affordable, most_rows or affordable))
     training = problem.training()
     if at:
         training.module.load_state_dict(at.module.state_dict())

@@ -30,9 +30,10 @@ from gdbench.problems.pytorch.state import keeps_state
 from gdbench.problems.pytorch.training import Training, as_array
 
 log = logging.getLogger("gdbench")
-# Where a pass over the rows has more floating-point operations and more batches than this,
-# checkpoints would take longer than the training.
-_COSTLY_PASS, _MANY_BATCHES = 1e10, 16
+# In floating-point operations for a pass over the rows, if it also has more batches than these:
+# where checkpoints would take longer than the training, and where even one at the end would.
+_COSTLY_PASS, _SEVERAL_BATCHES = 2e8, 4
+_PROHIBITIVE_PASS, _MANY_BATCHES = 1e10, 16
 _TINY_BATCH = 8
 
 
@@ -165,10 +166,20 @@ class TorchProblem(Custom):
     def noise(self, batch: int | None) -> Noise:
         if isinstance(self.data, Loader):
             return Noise.LOSSES if self.is_random or self.survey.length != 1 else Noise.NONE
-        is_long = batch and self.rows > _MANY_BATCHES * batch and not self.habits.growth
-        if is_long and self.rows * self.habits.flops_per_row > _COSTLY_PASS:
+        is_costly = self._exceeds(batch, _SEVERAL_BATCHES, _COSTLY_PASS)
+        if (is_costly and (batch or 0) >= _TINY_BATCH) or not self.affords_a_pass(batch):
             return Noise.LOSSES
         return super().noise(batch)
+
+    def _exceeds(self, batch: int | None, batches: int, flops: float) -> bool:
+        """Whether a pass over the rows is larger than both, and a batch's loss can stand for it."""
+        is_long = batch is not None and self.rows > batches * batch and not self.habits.growth
+        return is_long and self.rows * self.habits.flops_per_row > flops
+
+    def affords_a_pass(self, batch: int | None) -> bool:
+        """Whether a trial can end with its loss on all the rows."""
+        is_too_large = self._exceeds(batch, _MANY_BATCHES, _PROHIBITIVE_PASS)
+        return isinstance(self.data, Rows) and not is_too_large
 
     def updates_per_epoch(self, batch: int | None, sampling: str, accumulate: int) -> float:
         if isinstance(self.data, Loader):
@@ -221,9 +232,11 @@ class TorchProblem(Custom):
     def start_ceiling(self) -> float:
         return self._measured("spread of the first losses", landscape.start_ceiling)
 
-    def hessian_product(self, training: Training | None = None) -> Callable[[Array], Array]:
+    def hessian_product(
+        self, training: Training | None = None, most_rows: int | None = None
+    ) -> Callable[[Array], Array]:
         """Multiplies by the Hessian at the start, or at the weights of `training`, on a sample."""
-        return landscape.hessian_product(self, training)
+        return landscape.hessian_product(self, training, most_rows)
 
     @functools.cached_property
     def sharpness(self) -> float:
