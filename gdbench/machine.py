@@ -94,5 +94,10 @@ def over_rows(work: Callable[[slice], T], rows: int, columns: int) -> list[T]:
     spans = [slice(start, start + size) for start in range(0, rows, size)]
     if len(spans) == 1:
         return [work(spans[0])]
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(work, spans))
+    return list(_threads(os.getpid()).map(work, spans))
+
+
+@functools.cache
+def _threads(_process: int) -> ThreadPoolExecutor:
+    """Starting threads takes longer than most work on rows. A forked process needs its own."""
+    return ThreadPoolExecutor(cores())

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import xxhash
@@ -134,6 +134,10 @@ class CompiledRule:
 
     def kernel(self, dtype: str) -> Kernel:
         """The compiled update, for weights of this type."""
+        return compiled(self.function(), rule_signature(dtype, self._is_sparse))
+
+    def function(self) -> Callable[..., None]:
+        """The update, ready to be compiled."""
         # numba keeps on disk only what it can find in a file.
         name = f"gdbench_rule_{xxhash.xxh3_64_hexdigest(self.source.encode())}"
         if name not in sys.modules:
@@ -146,7 +150,8 @@ class CompiledRule:
             assert spec and spec.loader
             sys.modules[name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[name])
-        return compiled(sys.modules[name].update, rule_signature(dtype, self._is_sparse))
+        update: Callable[..., None] = sys.modules[name].update
+        return update
 
 
 compile_rule = functools.cache(CompiledRule)

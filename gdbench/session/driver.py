@@ -1,8 +1,9 @@
 """Takes one block from its start to its results: the engine's traces go to the judge."""
 
+import itertools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -45,14 +46,17 @@ def checkpoints_for(setup: Setup, budget: int) -> Array | None:
     return np.union1d(budget * np.arange(even + 1) // even, log_steps(budget, logarithmic))
 
 
-def run_block(block: Block, impatient: bool = False) -> Iterator[Progress]:
+def run_block(
+    block: Block, impatient: bool = False, await_facts: Callable[[], None] | None = None
+) -> Iterator[Progress]:
     """Run and judge a block. A crash in a user's code is the outcome of the trials that it ends.
 
-    If `impatient`, trials that are beyond saving are stopped and get no results.
+    If `impatient`, trials that are beyond saving are stopped and get no results. With
+    `await_facts`, the first stretch runs while another thread works out what the judge is told.
     """
     waiting = {trial.id for trajectory in block.trajectories for trial in trajectory.values()}
     try:
-        for progress in _judged(block, impatient):
+        for progress in _judged(block, impatient, await_facts):
             waiting.difference_update(progress.results)
             yield progress
     except usercode.FAILURES as error:
@@ -99,12 +103,18 @@ def _traces(block: Block, checkpoints: Array | None) -> Iterator[tuple[Runner, T
         runner.close()
 
 
-def _judged(block: Block, impatient: bool) -> Iterator[Progress]:
+def _judged(
+    block: Block, impatient: bool, await_facts: Callable[[], None] | None
+) -> Iterator[Progress]:
     last = block.budgets[-1]
     own = {budget: checkpoints_for(block.setup, budget) for budget in block.budgets}
     sparse = [steps for steps in own.values() if steps is not None]
+    traces = _traces(block, np.unique(np.concatenate(sparse)) if sparse else None)
+    if await_facts:
+        traces = itertools.chain([next(traces)], traces)
+        await_facts()
     ledger, reached = Ledger(block, own), -1
-    for runner, trace in _traces(block, np.unique(np.concatenate(sparse)) if sparse else None):
+    for runner, trace in traces:
         ledger.observe(trace)
         if impatient and len(own) == 1 and runner.step < last:
             runner.abandon(ledger.give_up())

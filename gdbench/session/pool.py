@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -17,13 +17,26 @@ from gdbench.verdict.statistics import observe_kernel
 
 # Below this much work a block, threads would only take turns at the GIL.
 _WORTH_THREADS = 5e5
+# From this much, a lone block repays a thread, on which it runs while its optimum is found.
+_WORTH_A_THREAD = 2e7
 
 
 def prepare(blocks: Sequence[Block]) -> None:
     """Compute what blocks share, so that neither threads nor workers repeat it."""
+    _prepare_engines(blocks)
+    _learn_facts(blocks)
+
+
+def _prepare_engines(blocks: Sequence[Block]) -> None:
     with machine.serial_blas(), np.errstate(all="ignore"):
         for block in blocks:
             block.engine.prepare(block)
+
+
+def _learn_facts(blocks: Sequence[Block]) -> None:
+    """All that the judge needs: the built-in problems' optima and limits, and its own kernel."""
+    with machine.serial_blas(), np.errstate(all="ignore"):
+        for block in blocks:
             if block.engine.is_compiled:
                 _ = block.setup.facts
         observe_kernel()
@@ -37,9 +50,8 @@ def _watch(block: Block) -> AbstractContextManager[None]:
     return naming_if_stuck(f"The trial of {block.setup.columns['optimizer']} at lr={rates}")
 
 
-def _weighted(block: Block, total: float, impatient: bool = False) -> Iterator[Progress]:
+def _weighted(block: Block, total: float, stretches: Iterator[Progress]) -> Iterator[Progress]:
     """One block's progress, as shares of the `total` work."""
-    stretches = run_block(block, impatient and not block.engine.is_compiled)
     while True:
         with np.errstate(all="ignore"), _watch(block):
             progress = next(stretches, None)
@@ -49,12 +61,18 @@ def _weighted(block: Block, total: float, impatient: bool = False) -> Iterator[P
 
 
 def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator[Progress]:
+    """The blocks start at once, and this thread finds their optima and limits meanwhile."""
     news: queue.SimpleQueue[Progress | BaseException | None] = queue.SimpleQueue()
-    stopping = threading.Event()
+    stopping, has_facts = threading.Event(), threading.Event()
+
+    def await_facts() -> None:
+        has_facts.wait()
+        if stopping.is_set():
+            raise CancelledError
 
     def work(block: Block) -> None:
         try:
-            for progress in _weighted(block, total):
+            for progress in _weighted(block, total, run_block(block, await_facts=await_facts)):
                 news.put(progress)
                 if stopping.is_set():
                     break
@@ -66,6 +84,8 @@ def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator
     try:
         for block in blocks:
             pool.submit(work, block)
+        _learn_facts(blocks)
+        has_facts.set()
         for _ in blocks:
             while (item := news.get()) is not None:
                 if isinstance(item, BaseException):
@@ -73,6 +93,7 @@ def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator
                 yield item
     finally:
         stopping.set()
+        has_facts.set()
         pool.shutdown(cancel_futures=True)
 
 
@@ -83,16 +104,19 @@ def run_blocks(
 
     Solo trials run one at a time, and so does users' code, which may not be safe on threads.
     """
-    prepare(blocks)
+    _prepare_engines(blocks)
     total = sum(block.work for block in blocks)
     built_in = [block for block in blocks if block.engine.is_compiled]
     shared = [block for block in built_in if not block.setup.solo]
-    if len(shared) < 2 or sum(block.work for block in shared) < _WORTH_THREADS * len(shared):
+    least_work = _WORTH_THREADS * len(shared) if len(shared) > 1 else _WORTH_A_THREAD
+    if sum(block.work for block in shared) < least_work:
         shared = []
-    taken = set(map(id, shared))
     if shared:
         with machine.serial_blas():
             yield from _on_threads(shared, total, threads)
-    for block in blocks:
-        if id(block) not in taken:
-            yield from _weighted(block, total, impatient)
+    taken = set(map(id, shared))
+    others = [block for block in blocks if id(block) not in taken]
+    _learn_facts(others)
+    for block in others:
+        stretches = run_block(block, impatient and not block.engine.is_compiled)
+        yield from _weighted(block, total, stretches)

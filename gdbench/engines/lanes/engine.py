@@ -105,7 +105,7 @@ class LaneEngine(Engine):
 
     def prepare(self, block: Block) -> None:
         assert isinstance(block, LaneBlock)
-        Method(block.setup, block.lanes).kernels()
+        Method(block.setup, block.lanes).kernels(block.budgets[-1])
 
     def start(self, block: Block, checkpoints: Array | None) -> Runner:
         assert isinstance(block, LaneBlock)

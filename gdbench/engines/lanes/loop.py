@@ -16,8 +16,19 @@ from gdbench.kernels.pack import double, like, sqrt, sum_lanes
 from gdbench.models.totals import LOSS_SUM
 from gdbench.optimizers.compiled import CLIP
 
-# Stands for one of feeds.py; see `specialized`.
+# These stand for one of feeds.py, one of the two ways to update below, and a rule's own function.
+# See `specialized`.
 feed: Kernel = None
+update: Kernel = None
+own_rule: Kernel = None
+
+
+def _by_pointer(rule: Kernel, arguments: Any) -> None:
+    rule(*arguments)
+
+
+def _compiled_in(_: None, arguments: Any) -> None:
+    own_rule(*arguments)
 
 
 @helper
@@ -85,7 +96,7 @@ def _advance(
         if step:
             if clipped:
                 _clip(gradient, numbers)
-            rule(vectors, gradient, numbers, float(step), factors[step - first], touched)
+            update(rule, (vectors, gradient, numbers, float(step), factors[step - first], touched))
         scale = feed(model, data, constants, sampler, replace, (point, gradient, totals))
         for p in range(packs if rows_are_spread or len(penalty) or len(losses) else 0):
             loss = _complete(point, gradient, totals, penalty, scale, rows_are_spread, p)
@@ -102,14 +113,17 @@ def _advance(
 
 @functools.cache
 def advance_kernel(
-    own_feed: Kernel, buffers: Any, model: Any, rule: Any, dtype: str
+    own_feed: Kernel, buffers: Any, model: Any, rule: Any, dtype: str, inlined: Kernel = None
 ) -> Callable[..., Any]:
-    """The loop around a feed, given the type of its buffers and the signatures of its kernels."""
+    """The loop around a feed, given the type of its buffers and the signatures of its kernels.
+
+    An `inlined` rule is compiled in, and the loop takes None in its place.
+    """
     grid, doubles = array(dtype, 3), array("float64", 3)
     indices, number = array("int64", 1), types.float64
     signature = types.void(
         types.FunctionType(model),
-        types.FunctionType(rule),
+        types.none if inlined else types.FunctionType(rule),
         types.Tuple([model.args[0], grid, buffers]),
         types.Tuple([grid, indices, number, number, number]),
         SAMPLER_TYPE,
@@ -121,4 +135,5 @@ def advance_kernel(
         array("float64", 1),
         types.Tuple([doubles, doubles, types.int64, indices, grid]),
     )
-    return entry_point(compiled(specialized(_advance, feed=own_feed), signature))
+    way = helper(specialized(_compiled_in, own_rule=inlined) if inlined else _by_pointer)
+    return entry_point(compiled(specialized(_advance, feed=own_feed, update=way), signature))

@@ -23,6 +23,8 @@ from gdbench.trials import Setup
 _FEW_ROWS = 2
 # From this many rows in a step, a lone trial's lanes are best spent on rows.
 _ENOUGH_ROWS = 24
+# Row by row, calling the rule is half of a step. From here on it is worth a loop of its own.
+_MANY_STEPS = 10_000
 
 
 def steps_on_sparse(setup: Setup) -> bool:
@@ -102,14 +104,19 @@ class Method:
             return feeds.gathered_batch, types.UniTuple(array(self.setup.dtype, 3), 2)
         return feeds.all_rows, types.none
 
-    def kernels(self) -> tuple[Callable[..., Any], Kernel, Kernel]:
-        """The loop, the model and the rule, compiled if they were not yet."""
+    def kernels(self, budget: int) -> tuple[Callable[..., Any], Kernel, Kernel]:
+        """The loop, the model and the rule, compiled if they were not yet.
+
+        The rule is None where the loop has it compiled in, which changes no number.
+        """
         (feed, buffers), dtype, is_sparse = self._feed(), self.setup.dtype, self.rows.is_sparse
         signatures = model_signature(dtype, is_sparse), rule_signature(dtype, is_sparse)
+        inlines = self._is_row_by_row and not is_sparse and budget >= _MANY_STEPS
+        own_rule = helper(self.rule.function()) if inlines else None
         return (
-            loop.advance_kernel(helper(feed), buffers, *signatures, dtype),
+            loop.advance_kernel(helper(feed), buffers, *signatures, dtype, own_rule),
             model_kernel(self.table.model, dtype, is_sparse),
-            self.rule.kernel(dtype),
+            None if inlines else self.rule.kernel(dtype),
         )
 
     def arguments(self, setups: Sequence[Setup]) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from gdbench.problems.builtin.rows import Lanes
 from gdbench.trace import Ending, Signal, Trace
 
 _BUFFER_BYTES = 2**22
-_LONGEST_STRETCH = 2**18
+_LONGEST_STRETCH = 2**20
 # A kernel that returns must wait for the GIL, and the thread's own clock leaves that wait out.
 # On Windows that clock is too coarse.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
@@ -31,7 +31,7 @@ class LaneRunner(Runner):
         setup, leaders = self.setup, block.leaders
         self._method = method = Method(setup, lanes)
         self._problem, self._runs, rule = method.table, len(leaders), method.rule
-        self._advance, *self._kernels = method.kernels()
+        self._advance, *self._kernels = method.kernels(self.budgets[-1])
         self._from_snapshots = setup.noisy or GRADIENT_AT in rule.slots
 
         setups = [trial.setup for trial in leaders]
