@@ -1,5 +1,6 @@
 """What a trial leaves behind: outcomes, columns and versions."""
 
+import functools
 import math
 from collections.abc import Mapping
 from enum import StrEnum
@@ -151,11 +152,13 @@ LOGGED_COLUMNS = ("run_name", "run_status", "logged_steps")
 _RESULTS = frozenset((*RESULT_COLUMNS, *LOGGED_COLUMNS))
 
 
+@functools.cache
 def is_metric(key: str) -> bool:
     """Whether a column holds a score on held-out data, such as one of a problem's own metrics."""
     return key.startswith("validation_")
 
 
+@functools.cache
 def is_setting(key: str) -> bool:
     """Whether a column says what was run, and not what came of it."""
     return key not in _RESULTS and not is_metric(key)

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import logging
-import secrets
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import cast
 
@@ -102,5 +102,6 @@ def _new_ids() -> Iterator[str]:
     MLflow's UI tells runs apart by their first characters, and a database inserts neighbouring
     keys far more quickly than scattered ones.
     """
-    for number in itertools.count(secrets.randbelow(2**15)):
-        yield f"{number % 2**16:04x}{secrets.token_hex(14)}"
+    chance = random.Random()  # The system seeds it. Asking the system each time gives up the GIL.
+    for number in itertools.count(chance.randrange(2**15)):
+        yield f"{number % 2**16:04x}{chance.getrandbits(112):028x}"

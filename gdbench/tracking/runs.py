@@ -1,5 +1,6 @@
 """The one description of a run, which the bulk writer and MLflow's client both write."""
 
+import functools
 import json
 import math
 import re
@@ -65,6 +66,7 @@ def sweep_tag(name: str) -> str:
     return f"sweep.{name}"
 
 
+@functools.cache
 def safe_key(column: str) -> str:
     """A column's name as MLflow accepts it for a param or a metric."""
     return column if column.isidentifier() else _UNSAFE_KEY.sub("_", column)
