@@ -1,11 +1,13 @@
 """This machine's cores, memory, cache folder and name."""
 
+import contextlib
 import functools
+import gc
 import importlib.util
 import os
 import platform
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -65,6 +67,18 @@ def keep_freed_memory() -> None:
     glibc keeps freed blocks up to the size of the largest that it has seen freed, or 32 MB.
     """
     bytes(31 * 2**20)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes a great many objects and keeps them, where collecting finds nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache

@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -93,16 +95,29 @@ def compiled(function: Callable[..., Any], signature: Any) -> Kernel:
     if numba.config.DISABLE_JIT:
         raise InputError("gdbench's kernels only run compiled. Unset NUMBA_DISABLE_JIT.")
     # Processes that write numba's index at once can leave it pointing at each other's code.
-    with _lock, FileLock(kernel_folder() / "lock"):
+    with _lock, FileLock(kernel_folder() / f"{function.__module__}.lock"):
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_folder())
         try:
             kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
         finally:
             numba.config.CACHE_DIR = theirs
-        with event.install_listener("numba:compile", _Announcer()):
+        with event.install_listener("numba:compile", _Announcer()), machine.collector_paused():
             kernel.compile(signature)
     kernel.disable_compile()
     return kernel
+
+
+def compile_meanwhile(compiler: Callable[[], Kernel]) -> None:
+    """Have another process call a function that compiles a kernel, the first time it is needed.
+
+    numba compiles on one core. If that process fails, the function's next caller compiles it.
+    """
+    started = kernel_folder() / f"{compiler.__name__}.started"
+    if machine.cores() > 1 and not started.exists():
+        started.touch()
+        code = f"from {compiler.__module__} import {compiler.__name__} as compiler; compiler()"
+        run = functools.partial(subprocess.run, stdin=subprocess.DEVNULL, capture_output=True)
+        threading.Thread(target=run, args=[[sys.executable, "-Pc", code]], daemon=True).start()
 
 
 def entry_point(kernel: Kernel) -> Callable[..., Any]:

@@ -11,12 +11,13 @@ import numpy as np
 
 from gdbench import machine, words
 from gdbench.engines.engine import Block
+from gdbench.kernels.jit import compile_meanwhile
 from gdbench.session.driver import Progress, run_block
 from gdbench.session.progress import naming_if_stuck
 from gdbench.verdict.statistics import observe_kernel
 
-# Below this much work a block, threads would only take turns at the GIL.
-_WORTH_THREADS = 5e5
+# Below this much work for each block and each trial, threads would only take turns at the GIL.
+_WORTH_THREADS, _A_TRIAL = 5e5, 2e4
 # From this much, a lone block repays a thread, on which it runs while its optimum is found.
 _WORTH_A_THREAD = 2e7
 
@@ -28,6 +29,8 @@ def prepare(blocks: Sequence[Block]) -> None:
 
 
 def _prepare_engines(blocks: Sequence[Block]) -> None:
+    if any(block.engine.is_compiled for block in blocks):
+        compile_meanwhile(observe_kernel)
     with machine.serial_blas(), np.errstate(all="ignore"):
         for block in blocks:
             block.engine.prepare(block)
@@ -97,6 +100,12 @@ def _on_threads(blocks: Sequence[Block], total: float, threads: int) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
+def _repays_threads(blocks: Sequence[Block]) -> bool:
+    trials = sum(len(block.trajectories) * len(block.budgets) for block in blocks)
+    least = _WORTH_THREADS * len(blocks) if len(blocks) > 1 else _WORTH_A_THREAD
+    return sum(block.work for block in blocks) >= least + _A_TRIAL * trials
+
+
 def run_blocks(
     blocks: Sequence[Block], threads: int, impatient: bool = False
 ) -> Iterator[Progress]:
@@ -108,8 +117,7 @@ def run_blocks(
     total = sum(block.work for block in blocks)
     built_in = [block for block in blocks if block.engine.is_compiled]
     shared = [block for block in built_in if not block.setup.solo]
-    least_work = _WORTH_THREADS * len(shared) if len(shared) > 1 else _WORTH_A_THREAD
-    if sum(block.work for block in shared) < least_work:
+    if not _repays_threads(shared):
         shared = []
     if shared:
         with machine.serial_blas():
