@@ -53,6 +53,8 @@ OTHER_SHAPES = [
     Work("logistic", (3000, 500), 11, 200),
     Work("logistic", (1_000_000, 8), 5, 30),
     Work("logistic", (20_000, 120), 35, 10_000, batch=100),
+    Work("linear", (1000, 14), 50, 400_000, batch=1),
+    Work("linear", (1000, 14), 50, 200_000, batch=24),
 ]
 
 

@@ -21,7 +21,7 @@ from gdbench.trials import Setup
 _MOST_PACKS = 32
 # In multiply-adds on packs: the most in one step, so that Ctrl-C is heard; the least that is worth
 # a thread; and the most in a block, which an interruption loses.
-_LONGEST_STEP, _SMALLEST_SHARE, _LARGEST_SHARE = 1e9, 2e6, 5e9
+_LONGEST_STEP, _SMALLEST_SHARE, _LARGEST_SHARE = 1e9, 3e7, 5e9
 # With fewer trials than this, each is quicker with all the lanes to itself.
 _FEW_TRIALS = 3
 # A block's packs keep at most this many weights, so that a wide model stays in the cache.
