@@ -8,7 +8,8 @@ def number(value: float | None, digits: int = 3) -> str:
     """A few significant digits; empty for a value that does not apply."""
     if value is None or math.isnan(value):
         return ""
-    rounded = float(f"{value:.{digits}g}")
+    # Rounding error alone must not decide between 284 and 285.
+    rounded = float(f"{float(f'{value:.13g}'):.{digits}g}")
     return f"{rounded:,.0f}" if 10**digits <= abs(rounded) < 1e7 else f"{rounded:.{digits}g}"
 
 

@@ -1,7 +1,9 @@
 """The engine against closed forms and plain NumPy loops."""
 
+import importlib
 import itertools
 import os
+import threading
 import tracemalloc
 
 import numpy as np
@@ -10,11 +12,15 @@ from helpers import assert_same_results, finish, one, process, random_problem, w
 from scipy import special
 
 import gdbench
+from gdbench import machine
 from gdbench.engines.blocks import make_blocks
+from gdbench.engines.lanes.runner import LaneRunner
 from gdbench.engines.lanes.sampler import batches
+from gdbench.kernels import jit
 from gdbench.plan.outline import outline
 from gdbench.plan.planner import Planner
 from gdbench.plan.request import Request
+from gdbench.problems.builtin.supervised import Supervised
 
 LINE_X = with_ones(np.arange(10.0))
 LINE_Y = 3 * LINE_X[:, 0] + 1
@@ -305,3 +311,49 @@ def test_a_lone_trial_at_batch_1_against_a_numpy_loop():
     assert table.nan_step[1] == pytest.approx(
         min(t for t in steps if np.isnan(steps[t]).any()), abs=1
     )
+
+
+@pytest.mark.parametrize("rates", [[0.01], [0.001, 0.01, 0.3]])
+@pytest.mark.parametrize("rule", ["gd", "adam"])
+def test_a_rule_that_is_compiled_into_the_loop_changes_no_number(rule, rates):
+    settings = {"dataset": random_problem(5, features=18), "batch_size": 1, "optimizer": rule}
+    short = gdbench.sweep(lr=rates, iterations=500, **settings)
+    long = gdbench.sweep(lr=rates, iterations=[500, 10_000], **settings).query("iterations == 500")
+    np.testing.assert_array_equal(np.stack(long.weights), np.stack(short.weights))
+    np.testing.assert_array_equal(long.nan_step, short.nan_step)
+
+
+def test_trials_run_while_the_optimum_is_sought_and_stop_if_that_is_interrupted(monkeypatch):
+    has_run, advance, searches = threading.Event(), LaneRunner.advance, []
+
+    def advanced(self, stop):
+        trace = advance(self, stop)
+        has_run.set()
+        return trace
+
+    def interrupted(_):
+        searches.append(has_run.wait(20))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(LaneRunner, "advance", advanced)
+    monkeypatch.setattr(Supervised, "optimum_loss", property(interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        gdbench.sweep(dataset="breast_cancer", lr=1e-6, iterations=10**9)
+    assert searches == [True]
+
+
+def test_another_process_compiles_a_kernel_once(tmp_path, monkeypatch):
+    (tmp_path / "noting.py").write_text(
+        "import os\ndef note(): print(os.getpid(), file=open(__file__ + '.log', 'a'), flush=True)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(jit, "kernel_folder", lambda: tmp_path)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    before = set(threading.enumerate())
+    for _ in range(2):
+        jit.compile_meanwhile(importlib.import_module("noting").note)
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    (process_id,) = (tmp_path / "noting.py.log").read_text().split()
+    assert int(process_id) != os.getpid()

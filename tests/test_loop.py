@@ -15,6 +15,7 @@ from gdbench.plan.outline import advice_outline, outline
 from gdbench.plan.overrides import parse
 from gdbench.plan.planner import Planner
 from gdbench.plan.request import Request
+from gdbench.session.progress import Bar
 
 
 def descend(lr, iterations, curvature=1.0):
@@ -260,3 +261,19 @@ def test_a_loop_that_ends_early_is_judged_by_its_own_steps():
     assert table.outcome.tolist() == ["slow", "diverging"] and table.curve_steps[0][-1] == 11
     text = " ".join(gdbench.advise(problem=gdbench.Loop(train)).text.split())
     assert "In 11 steps" in text and "000 steps" not in text
+
+
+def test_a_search_has_one_bar_that_ends_near_its_end_and_names_the_best_rate(monkeypatch):
+    def train(lr, seed, iterations):
+        generator, weight = np.random.default_rng(seed), 5.0
+        for _ in range(iterations):
+            seen = weight + 0.1 * generator.normal()
+            yield seen * seen
+            weight -= 2 * lr * seen
+
+    shown = []
+    monkeypatch.setattr(Bar, "show", lambda bar, share: shown.append((bar.label, share)))
+    rate = gdbench.advise(problem=gdbench.Loop(train), iterations=100).recommended["lr"]
+    labels, shares = zip(*shown, strict=True)
+    assert list(shares) == sorted(shares) and 0.7 < shares[-1] < 1
+    assert (labels[0], labels[-1]) == ("Searching", f"Searching (best so far: lr={rate:g})")

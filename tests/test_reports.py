@@ -11,6 +11,7 @@ import yaml
 from helpers import ROOT
 
 import gdbench
+from gdbench import words
 from gdbench.report.summary import Summary
 from gdbench.results import table
 
@@ -106,7 +107,8 @@ def test_users_text_stays_text(cli):
 def test_the_fit_is_given_in_the_original_units(cli):
     ran = cli("scale=standard", "lr=0.4")
     markdown = (ran.folder / "report.md").read_text()
-    assert "original units: x 3, intercept 1." in markdown and "| line | gd | 0.4 |" in markdown
+    assert "The fit of gd at lr=0.4, in the original units: x 3, intercept 1." in markdown
+    assert "| line | gd | 0.4 |" in markdown
 
 
 def test_out_never_overwrites(cli):
@@ -198,3 +200,7 @@ def test_warmup_and_clipping():
     summary = run_experiment("warmup_and_clipping")[1].fillna({"clip": 0})
     edges = summary.set_index(["schedule.warmup", "clip"]).largest_stable_lr
     assert edges[100, 0] > edges[0, 0] < edges[0, 100]
+
+
+def test_rounding_error_does_not_change_how_a_number_reads():
+    assert len({words.number(284.5 * (1 + error)) for error in (-3e-16, 0, 3e-16)}) == 1

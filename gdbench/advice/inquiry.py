@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdbench.advice.case import Case, Diagnosis
+from gdbench.advice.countdown import countdown
 from gdbench.advice.lab import Lab, Result, Study
 from gdbench.advice.options import best_option
 from gdbench.report.summary import Summary
@@ -53,6 +54,7 @@ class Inquiry:
         self._studies: list[Study] = []
         self._withheld: dict[str, Edge] = {}
         self._started = time.monotonic()
+        self._seconds = 60 * (session.planner.outline.options["minutes"] or math.inf)
         self._summary: tuple[object, Summary] | None = None
         grids = session.planner.outline.grids
         self._given_rates = {lr for grid in grids for lr in grid.axes["lr"]}
@@ -61,8 +63,7 @@ class Inquiry:
     @contextlib.contextmanager
     def within(self, share: float = 1.0) -> Iterator[None]:
         """Leave the block once this share of the time budget is spent."""
-        minutes = self.session.planner.outline.options["minutes"] or math.inf
-        self.session.deadline = self._started + 60 * minutes * share
+        self.session.deadline = self._started + self._seconds * share
         try:
             yield
         except OutOfTimeError:
@@ -74,10 +75,17 @@ class Inquiry:
         """Run the planned trials, and what follows from them."""
         asked = [trial for trial in trials if trial.lr in self._given_rates]
         self._asked = set(asked)
-        if self.searching:
-            self._survey(trials, asked)
-        else:
-            self.session.include(trials)
+        with contextlib.ExitStack() as shown:
+            if self.searching:
+                studies = self._plan_studies(trials)
+                if all(study.setup.problem.is_users_code for study in self._studies):
+                    shown.enter_context(countdown(self.session, self._studies, self._seconds))
+                self._survey(studies, asked)
+            else:
+                self.session.include(trials)
+            self._follow_up()
+
+    def _follow_up(self) -> None:
         with self.within(_DIAGNOSIS_SHARE):
             self._diagnose()
         studies = [s for s in self._studies if s.search.rows and s.search.recommends]
@@ -86,7 +94,8 @@ class Inquiry:
         with self.within():
             self._confirm(studies)
 
-    def _survey(self, trials: Sequence[Trial], asked: Sequence[Trial]) -> None:
+    def _plan_studies(self, trials: Sequence[Trial]) -> dict[Hashable, Study]:
+        """One for each setup and budget, whatever the seed."""
         families: dict[Hashable, tuple[Trial, dict[int, None]]] = {}
         for trial in {(t.setup, t.iterations): t for t in trials}.values():
             setup = trial.setup
@@ -94,6 +103,9 @@ class Inquiry:
             families.setdefault(key, (trial, {}))[1][setup.seed] = None
         studies = {key: self.lab.study(t, list(seeds)) for key, (t, seeds) in families.items()}
         self._studies = list(studies.values())
+        return studies
+
+    def _survey(self, studies: dict[Hashable, Study], asked: Sequence[Trial]) -> None:
         with self.within(_GRID_SHARE):
             try:
                 self.session.include(asked)

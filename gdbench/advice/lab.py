@@ -9,7 +9,7 @@ from gdbench.engines.choice import engine_for
 from gdbench.plan.request import Settings
 from gdbench.results.columns import Row
 from gdbench.search.policy import Standing
-from gdbench.search.search import Effort, Probe, Rounds, Search
+from gdbench.search.search import FEW_FRESH_SEEDS, FRESH_SEEDS, Effort, Probe, Rounds, Search
 from gdbench.session.live import Session
 from gdbench.trials import Setup, Trial
 
@@ -91,7 +91,8 @@ class Lab:
         seeds, unused = study.search.seeds, max(study.search.seeds) + 1
         if self.seeded(study.setup, unused) is self.seeded(study.setup, seeds[0]):
             return [seeds[0]]
-        return list(range(unused, unused + (2 if study.search.effort.thrifty else 3)))
+        count = FEW_FRESH_SEEDS if study.search.effort.thrifty else FRESH_SEEDS
+        return list(range(unused, unused + count))
 
     def drive(self, stages: Iterable[tuple[Study, Rounds]], keep: bool) -> None:
         """Run searches to the end of a stage, sharing their rounds.

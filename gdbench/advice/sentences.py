@@ -128,4 +128,5 @@ def fit(option: Option) -> str:
 
     best = table.optimum.weights
     optimum = f" The optimum: {listed(best)}." if best is not None else ""
-    return f"Its fit in the original units: {listed(weights)}.{optimum}"
+    run = " with ".join(filter(None, [option.named, causes.spelled(option.changes)]))
+    return f"The fit of {run}, in the original units: {listed(weights)}.{optimum}"

@@ -16,13 +16,15 @@ from gdbench.search.rates import Rates, columns_of
 
 # A rate is confirmed on a run this many times as long.
 LONGER = 3
+# The seeds that it is confirmed on, where trials are cheap and where they are costly.
+FRESH_SEEDS, FEW_FRESH_SEEDS = 3, 2
 # Just past an exact limit, growth takes this many steps to show.
 _PATIENT_STEPS = 5000
 _NEIGHBOURS = (0.8, 0.9, 0.95, 1.05, 1.1)
 _NEAR_FASTEST = (0.5, 0.65, 0.8, 1.25, 1.6)
 _NEAR_EDGE = (0.99 * policy.MARGIN, 0.75, 0.6)
 _SHARES_OF_LIMIT = (policy.MARGIN, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
-_ROUNDS = 4
+_ROUNDS, _USUAL_RUNS = 4, 14
 
 
 class Probe(NamedTuple):
@@ -106,6 +108,16 @@ class Search:
         """The rate to use, by what is known so far."""
         index = policy.recommended(self.rates, self.edge) if self.rows else None
         return None if index is None else float(self.rates.lr[index])
+
+    @property
+    def usual_steps(self) -> int:
+        """About how many steps a thrifty search takes, in all its runs before the confirmation."""
+        return (_USUAL_RUNS + len(self.seeds)) * self._budget
+
+    @property
+    def steps_to_confirm(self) -> int:
+        """How many steps a thrifty search's first confirmation takes."""
+        return FEW_FRESH_SEEDS * LONGER * self._budget
 
     def _keep(self, rates: Iterable[float], seeds: Sequence[int]) -> Rounds:
         wanted = sorted({(float(lr), seed) for lr in rates for seed in seeds} - set(self.rows))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,7 @@ class Session:
 
     Attributes:
         deadline: on the monotonic clock. It holds once one trial has finished.
+        count_steps: is told of the steps that are run, if it shows the progress itself.
     """
 
     def __init__(self, planner: Planner, recorder: "Recorder | None", out: Path | None) -> None:
@@ -38,6 +39,7 @@ class Session:
         self.trials: list[Trial] = []
         self.rows: list[Row] = []
         self.deadline = math.inf
+        self.count_steps: Callable[[float], None] | None = None
         self._included: set[Trial] = set()
         self._measured: dict[str, Measured] = {}
 
@@ -104,11 +106,15 @@ class Session:
         if all(trial.id in known for trial in trials):
             return
         self._mind_the_deadline()
-        done = 0.0
+        done, steps = 0.0, sum(trial.iterations for trial in trials if trial.id not in known)
         with Bar(f"Running {words.count(len(trials), 'trial')}") as bar:
             for share, results in self._execute(trials, launching, impatient):
                 self._measured |= results
-                bar.show(done := done + share)
+                done += share
+                if self.count_steps:
+                    self.count_steps(share * steps)
+                else:
+                    bar.show(done)
                 yield results
                 if done < 1 - 1e-9:
                     self._mind_the_deadline()

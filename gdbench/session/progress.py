@@ -23,7 +23,7 @@ class Bar:
     """A progress bar with the time left. Where there is no terminal, a line now and then."""
 
     def __init__(self, label: str) -> None:
-        self._label = label
+        self.label = label
         self._first: tuple[float, float] | None = None
         self._next_line = _FIRST_LINE
         self._bar: Any = None
@@ -41,7 +41,7 @@ class Bar:
         if sys.stderr.isatty():
             self._draw(share, left)
         elif elapsed > self._next_line and seconds_left > _FIRST_LINE:
-            print(f"{self._label}: {share:.0%} done, {left}", file=sys.stderr, flush=True)
+            print(f"{self.label}: {share:.0%} done, {left}", file=sys.stderr, flush=True)
             self._next_line = elapsed + _BETWEEN_LINES
 
     def _draw(self, share: float, left: str) -> None:
@@ -50,7 +50,7 @@ class Bar:
 
             layout = "{desc} {percentage:3.0f}% |{bar}| {unit}"
             self._bar = tqdm(
-                desc=self._label,
+                desc=self.label,
                 total=1.0,
                 unit=left,
                 bar_format=layout,
@@ -58,7 +58,7 @@ class Bar:
                 ncols=78,
                 miniters=0,
             )
-        self._bar.unit = left
+        self._bar.desc, self._bar.unit = self.label, left
         self._bar.update(share - self._bar.n)
 
     def __enter__(self) -> Self:
