@@ -16,7 +16,7 @@ import gdbench
 from benchmarks.measure import Result, median_time
 from gdbench.engines.lanes import sampler
 
-BATCHES = 20
+BATCHES, CHECKED_STEPS, RATES = 20, 5, np.geomspace(1e-4, 1e-2, 32)
 
 
 class Task(NamedTuple):
@@ -26,7 +26,6 @@ class Task(NamedTuple):
     steps: int
     has_tokens: bool = False
     as_tensors: bool = False
-    rates: int = 32
 
 
 def dense(*widths):
@@ -79,8 +78,8 @@ TASKS = [
     Task("dense 30-48-10", lambda: dense(30, 48, 10), (100, 30), 200),
     Task("BatchNorm CNN on 12 × 12", lambda: convolutional(12, 4, True), (16, 1, 12, 12), 100),
     Task("dense 100-100-100-10", lambda: dense(100, 100, 100, 10), (64, 100), 150, as_tensors=True),
-    Task("CNN on 28 × 28 images", lambda: convolutional(28, 16), (64, 1, 28, 28), 60, rates=8),
-    Task("transformer of width 128", lambda: Transformer(128, 4), (16, 32), 40, True, rates=6),
+    Task("CNN on 28 × 28 images", lambda: convolutional(28, 16), (64, 1, 28, 28), 50),
+    Task("transformer of width 128", lambda: Transformer(128, 4), (16, 32), 40, True),
 ]
 
 
@@ -97,9 +96,9 @@ def compare(task):
     torch.manual_seed(0)
     model, shape = task.build(), (BATCHES, *task.inputs)
     x = torch.randint(50, shape) if task.has_tokens else torch.randn(shape)
-    y, rates = torch.randint(10, shape[:2]), np.geomspace(1e-4, 1e-2, task.rates)
+    y = torch.randint(10, shape[:2])
     batches = list(zip(x, y, strict=True))
-    data, settings = {"data": batches}, {"optimizer": "adam", "lr": rates}
+    data, settings = {"data": batches}, {"optimizer": "adam", "lr": RATES}
     if task.as_tensors:
         data, settings["batch_size"] = {"x": x.flatten(0, 1), "y": y.flatten()}, shape[1]
         drawn = itertools.islice(sampler.batches(y.numel(), shape[1], "shuffle", 0), task.steps)
@@ -112,15 +111,15 @@ def compare(task):
     def theirs(rates, steps):
         return [plain_loop(copy.deepcopy(model), batches, lr, steps) for lr in rates]
 
-    found, (weights,) = ours(task.steps).weights[0], theirs(rates[:1], task.steps)
+    found, (weights,) = ours(CHECKED_STEPS).weights[0], theirs(RATES[:1], CHECKED_STEPS)
     if len(found):
-        assert np.median(abs(found - weights.numpy())) < 1e-4
+        assert np.median(abs(found - weights.numpy())) < 1e-6
     batch = f"batch {shape[1]}" + (" of tensors" if task.as_tensors else "")
     return Result(
-        f"{task.name}, {batch}, {task.rates} rates, {task.steps} steps",
+        f"{task.name}, {batch}, 32 rates, {task.steps} steps",
         "torch.optim.Adam loop",
         median_time(lambda _: ours(task.steps)),
-        median_time(lambda _: theirs(rates, task.steps)),
+        median_time(lambda _: theirs(RATES, task.steps)),
     )
 
 

@@ -9,8 +9,9 @@ from gdbench.facts import Limit
 from gdbench.results.columns import LimitKind, blank
 from gdbench.search import policy
 from gdbench.search.policy import Standing
+from gdbench.search.probes import Effort
 from gdbench.search.rates import Rates, columns_of
-from gdbench.search.search import Effort, Search
+from gdbench.search.search import Search
 
 GRID = [float(f"{mark}e{power}") for power in range(-5, 2) for mark in (1, 2, 5)]
 AMPLE, THRIFTY, IN_TURN = Effort(16, False), Effort(1, True), Effort(1, True, shares_steps=False)

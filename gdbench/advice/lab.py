@@ -9,7 +9,8 @@ from gdbench.engines.choice import engine_for
 from gdbench.plan.request import Settings
 from gdbench.results.columns import Row
 from gdbench.search.policy import Standing
-from gdbench.search.search import FEW_FRESH_SEEDS, FRESH_SEEDS, Effort, Probe, Rounds, Search
+from gdbench.search.probes import Effort, Probe, Rounds
+from gdbench.search.search import FEW_FRESH_SEEDS, FRESH_SEEDS, Search
 from gdbench.session.live import Session
 from gdbench.trials import Setup, Trial
 

@@ -1,9 +1,8 @@
 """The one search: it proposes trials, is told their results, and finds an edge and a rate."""
 
 import math
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_FLOOR, Context
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,47 +10,19 @@ from gdbench.facts import Limit
 from gdbench.results.columns import LimitKind, Outcome, Row
 from gdbench.results.record import Edge
 from gdbench.search import policy
-from gdbench.search.bracket import Bracket, is_calm
+from gdbench.search.edges import EdgeFinder
+from gdbench.search.probes import Effort, Probe, Rounds
 from gdbench.search.rates import Rates, columns_of
 
 # A rate is confirmed on a run this many times as long.
 LONGER = 3
 # The seeds that it is confirmed on, where trials are cheap and where they are costly.
 FRESH_SEEDS, FEW_FRESH_SEEDS = 3, 2
-# Just past an exact limit, growth takes this many steps to show.
-_PATIENT_STEPS = 5000
 _NEIGHBOURS = (0.8, 0.9, 0.95, 1.05, 1.1)
 _NEAR_FASTEST = (0.5, 0.65, 0.8, 1.25, 1.6)
 _NEAR_EDGE = (0.99 * policy.MARGIN, 0.75, 0.6)
 _SHARES_OF_LIMIT = (policy.MARGIN, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
 _ROUNDS, _USUAL_RUNS = 4, 14
-
-
-class Probe(NamedTuple):
-    """A trial that the search wants run. Only those that it keeps belong in the results."""
-
-    seed: int
-    lr: float
-    budget: int
-    kept: bool = True
-
-
-class Effort(NamedTuple):
-    """What a search may spend.
-
-    Attributes:
-        width: the rates that one round runs inside an edge's bracket.
-        thrifty: trials are costly, so most rates are run on the first seed only, or not at all.
-        shares_steps: a whole grid together costs no more than a few trials in turn.
-    """
-
-    width: int
-    thrifty: bool
-    shares_steps: bool = True
-
-
-# Yields the trials of a round, and is sent their results.
-Rounds = Generator[list[Probe], list[Row], None]
 
 
 def round_down(value: float, digits: int = 2) -> float:
@@ -77,8 +48,7 @@ class Search:
         self.checks: dict[float, list[Row]] = {}
         self.recommends = True
         self._refuted: list[float] = []
-        self._brackets: dict[int, Bracket] = {}
-        self._patient: set[float] = set()
+        self._edges = EdgeFinder(effort, budget, self._is_exact)
         self._rates: tuple[int, Rates] | None = None
 
     @property
@@ -92,16 +62,7 @@ class Search:
     @property
     def edge(self) -> Edge:
         """What has been found so far, as the sweep's record keeps it."""
-        brackets = list(self._brackets.values())
-        lowest = min(brackets, key=lambda bracket: bracket.high, default=Bracket())
-        found = [b.edge for b in brackets if b.edge] if lowest.edge else []
-        return Edge(
-            lr=min(found, default=None),
-            highest=max(found) if found and max(found) > 1.005 * min(found) else None,
-            stable_up_to=lowest.low,
-            refuted=list(self._refuted),
-            recommends=self.recommends,
-        )
+        return self._edges.found | {"refuted": list(self._refuted), "recommends": self.recommends}
 
     @property
     def recommended(self) -> float | None:
@@ -149,22 +110,21 @@ class Search:
         decades = math.log10(self._grid[-1] / self._grid[0])
         coarse = self._grid[:: max(1, round(len(self._grid) / min(2 * decades + 1, 10)))]
         if not self.effort.shares_steps:
-            yield from self._walk_outwards(
-                coarse[len(coarse) // 2 % 2 :: 2], coarse[len(coarse) // 2]
-            )
+            yield from self._walk_outwards(coarse)
         if self.effort.shares_steps or not self.rates.learns.any():
             yield from self._keep(coarse, self.seeds[:1])
         if not self.rates.learns.any():
             yield from self._keep(coarse[1::2], self.seeds)
 
-    def _walk_outwards(self, grid: Sequence[float], middle: float) -> Rounds:
-        """Go down until the rates do worse than the best, and then up until one fails."""
-        for rate in sorted((rate for rate in grid if rate <= middle), reverse=True):
+    def _walk_outwards(self, grid: Sequence[float]) -> Rounds:
+        """Take every other rate: from the middle down past the best, and then up to a failure."""
+        middle = len(grid) // 2
+        for rate in grid[middle::-2]:
             yield from self._keep([rate], self.seeds[:1])
             best = self._best_of_all()
             if best is not None and self.rates.lr[best] > rate and self.rates.stable[0]:
                 break
-        for rate in (rate for rate in grid if rate > middle):
+        for rate in grid[middle + 2 :: 2]:
             above = self.rates.first_unstable
             if above is not None and self.rates.lr[above] < rate and self.rates.learns.any():
                 break
@@ -217,55 +177,29 @@ class Search:
             yield from self._keep([rate, *around], self.seeds)
             if len(self.rows) == known:
                 return
-            if self._brackets:
+            if self._edges.has_begun:
                 yield from self._find_edge()
 
     def _find_edge(self) -> Rounds:
-        """Narrow each seed's bracket, or one for them all if thrifty, and keep both its ends."""
-        rates, (width, thrifty, _) = self.rates, self.effort
+        """Narrow the edge down, and keep the trials on both sides of it."""
+        rates = self.rates
         first, last = rates.main_interval or (0, -1)
         if last >= 0 and not rates.learns[first : last + 1].any() and not self._limit.kind:
             return  # Where nothing learns, an edge would only part two ways of failing.
-        lowest = rates.lr[first] if len(rates.intervals) > 1 else 0
-        precision = 1.002 if self._is_exact else 1.1 if thrifty else 1.02
-        budget = max(self._budget, _PATIENT_STEPS) if self._is_exact else self._budget
-        hardest = self._note_kept_trials()
-        while True:
-            probes: list[Probe] = []
-            for seed, bracket in self._brackets.items():
-                bracket.update(lowest)
-                doubtful = self._doubtful(bracket) if budget > self._budget else []
-                wanted = doubtful or bracket.next_rates(width, precision)
-                probes += [Probe(hardest if thrifty else seed, lr, budget, False) for lr in wanted]
-            if not probes:
-                break
-            for probe, row in zip(probes, (yield probes), strict=True):
-                self._bracket_of(probe.seed).calm[probe.lr] = is_calm(row)
-                self._patient.add(probe.lr)
-        worst = min(self._brackets.values(), key=lambda bracket: bracket.high)
-        if worst.edge:
-            yield from self._keep([worst.low, worst.high], [hardest] if thrifty else self.seeds)
+        hardest = self._hardest_seed()
+        yield from self._edges.narrow(
+            self.rows, rates.lr[first] if len(rates.intervals) > 1 else 0, hardest
+        )
+        if (worst := self._edges.lowest).edge:
+            seeds = [hardest] if self.effort.thrifty else self.seeds
+            yield from self._keep([worst.low, worst.high], seeds)
 
-    def _bracket_of(self, seed: int) -> Bracket:
-        return self._brackets.setdefault(0 if self.effort.thrifty else seed, Bracket())
-
-    def _note_kept_trials(self) -> int:
-        """Tell the brackets of them, and return the seed that ends the main interval."""
-        for (lr, seed), row in self.rows.items():
-            if not (self._is_exact and lr in self._patient):
-                calm = self._bracket_of(seed).calm
-                calm[lr] = calm.get(lr, True) and is_calm(row)
+    def _hardest_seed(self) -> int:
+        """The seed that ends the main interval."""
         above = self.rates.first_unstable
         ending = None if above is None else self.rates.lr[above]
         failing = (s for (lr, s), row in self.rows.items() if lr == ending and not row["stable"])
         return next(failing, self.seeds[0])
-
-    def _doubtful(self, bracket: Bracket) -> list[float]:
-        """Under an exact limit, a short run can hide slow growth, or show a passing rise."""
-        if {bracket.low, bracket.high} - {0, math.inf} <= self._patient:
-            return []
-        failing = sorted(rate for rate, calm in bracket.calm.items() if not calm)
-        return sorted({bracket.low, *failing[:7]} - {0} - self._patient) or [bracket.high]
 
     def confirm(self, seeds: Sequence[int]) -> Rounds:
         """Run the recommended rate for longer on these seeds, and lower it until it holds."""

@@ -14,7 +14,7 @@ from gdbench.engines.pytorch.feed import feed
 from gdbench.engines.pytorch.tables import start_of, torch_problem
 from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
-from gdbench.problems.pytorch import evaluation, nested
+from gdbench.problems.pytorch import evaluation, nested, passes
 from gdbench.problems.pytorch.data import Rows
 from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.training import as_array
@@ -124,7 +124,7 @@ class Lanes(abc.ABC):
         final = Final(weights, largest, spread, scores)
         if self.setup.noise is not Noise.LOSSES:
             return final
-        if problem.affords_a_pass(self.setup.batch):
+        if passes.at_the_end(problem, self.setup.batch):
             return final._replace(recheck=(float(self._whole_loss()), 0.0))
         if problem.needs_recheck:
             return final._replace(recheck=evaluation.recheck(training, problem.survey))

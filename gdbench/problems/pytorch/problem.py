@@ -21,7 +21,16 @@ from gdbench.optimizers.catalog import Optimizer
 from gdbench.optimizers.rule import Rule
 from gdbench.problems.custom import Custom
 from gdbench.problems.problem import Init
-from gdbench.problems.pytorch import arguments, evaluation, habits, landscape, nested, rates, start
+from gdbench.problems.pytorch import (
+    arguments,
+    evaluation,
+    habits,
+    landscape,
+    nested,
+    passes,
+    rates,
+    start,
+)
 from gdbench.problems.pytorch.data import EXAMPLE_ROWS, Loader, Rows
 from gdbench.problems.pytorch.isolation import training_mode
 from gdbench.problems.pytorch.model import TorchModel
@@ -30,11 +39,6 @@ from gdbench.problems.pytorch.state import keeps_state
 from gdbench.problems.pytorch.training import Training, as_array
 
 log = logging.getLogger("gdbench")
-# In floating-point operations for a pass over the rows, if it also has more batches than these:
-# where checkpoints would take longer than the training, and where even one at the end would.
-_COSTLY_PASS, _SEVERAL_BATCHES = 2e8, 4
-_PROHIBITIVE_PASS, _MANY_BATCHES = 1e10, 16
-_TINY_BATCH = 8
 
 
 class TorchProblem(Custom):
@@ -166,20 +170,7 @@ class TorchProblem(Custom):
     def noise(self, batch: int | None) -> Noise:
         if isinstance(self.data, Loader):
             return Noise.LOSSES if self.is_random or self.survey.length != 1 else Noise.NONE
-        is_costly = self._exceeds(batch, _SEVERAL_BATCHES, _COSTLY_PASS)
-        if (is_costly and (batch or 0) >= _TINY_BATCH) or not self.affords_a_pass(batch):
-            return Noise.LOSSES
-        return super().noise(batch)
-
-    def _exceeds(self, batch: int | None, batches: int, flops: float) -> bool:
-        """Whether a pass over the rows is larger than both, and a batch's loss can stand for it."""
-        is_long = batch is not None and self.rows > batches * batch and not self.habits.growth
-        return is_long and self.rows * self.habits.flops_per_row > flops
-
-    def affords_a_pass(self, batch: int | None) -> bool:
-        """Whether a trial can end with its loss on all the rows."""
-        is_too_large = self._exceeds(batch, _MANY_BATCHES, _PROHIBITIVE_PASS)
-        return isinstance(self.data, Rows) and not is_too_large
+        return super().noise(batch) if passes.at_checkpoints(self, batch) else Noise.LOSSES
 
     def updates_per_epoch(self, batch: int | None, sampling: str, accumulate: int) -> float:
         if isinstance(self.data, Loader):
@@ -213,7 +204,7 @@ class TorchProblem(Custom):
         # Running statistics lag, so that evaluation's losses are not comparable with training's.
         if isinstance(self.data, Rows) or not self.habits.evaluates or self.habits.changing_buffers:
             return False
-        return nested.rows_of(self.example) < _TINY_BATCH or self.survey.is_sorted()
+        return nested.rows_of(self.example) < passes.TINY_BATCH or self.survey.is_sorted()
 
     def _measured(self, what: str, measure: Callable[["TorchProblem"], float]) -> float:
         """A fact that helps, and is not worth failing for: NaN if the user's code raises."""
