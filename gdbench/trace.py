@@ -30,8 +30,7 @@ class Ending:
             error, if they ignore the inputs. None where outputs cannot be seen.
         scores: further results columns, such as `validation_loss`.
         recheck: where losses are samples, the mean loss of these weights on batches from all over
-            the data, and its standard error, as two columns. An error of 0 says that it was taken
-            on all the data. None or NaN if it was not taken.
+            the data, and its standard error, as two columns. None or NaN if it was not taken.
     """
 
     weights: Array

@@ -8,7 +8,6 @@ import pytest
 from helpers import one, random_problem
 
 import gdbench
-from gdbench.engines.lanes import sampler
 from gdbench.optimizers import catalog
 
 torch = pytest.importorskip("torch")
@@ -62,27 +61,6 @@ def adam(lr):
 
 def assert_same_weights(row, model):
     np.testing.assert_allclose(row["weights"], flat(model), rtol=1e-9, atol=1e-12)
-
-
-def test_many_rows_are_evaluated_once_and_that_is_the_final_loss():
-    x = torch.randn(4000, 100).double()
-    y, evaluated = x[:, :1].sin(), []
-
-    class Counting(nn.Sequential):
-        def forward(self, rows):
-            evaluated.append(len(rows))
-            return super().forward(rows)
-
-    model = Counting(nn.Linear(100, 100), nn.Tanh(), nn.Linear(100, 1)).double()
-    problem = gdbench.TorchModel(model, nn.MSELoss(), x, y)
-    rates = [0.003, 1e3]
-    table = gdbench.sweep(
-        problem=problem, optimizer="adam", lr=rates, batch_size=50, iterations=200
-    )
-    assert table.stable.tolist() == [True, False] and evaluated.count(len(x)) <= 4
-    drawn = itertools.islice(sampler.batches(len(x), 50, "shuffle", 0), 200)
-    trained, _ = own_loop(lambda: model, [(x[rows], y[rows]) for rows in drawn], adam(0.003), 200)
-    assert table.final_loss[0] == pytest.approx(F.mse_loss(trained(x), y).item(), rel=1e-8)
 
 
 @pytest.mark.parametrize("name", [*catalog.built_in_names(), "minibatch"])

@@ -82,8 +82,7 @@ class Judge:
         broke = np.minimum(broke, self._non_finite_step)
         final = np.where(np.isfinite(nan_step), np.nan, watch.final_losses(run.noisy))
         if is_sampled:
-            is_exact = (run.recheck_error == 0) & ~np.isnan(run.rechecked)
-            final = np.where(is_exact | run.is_flattered_by(final), run.rechecked, final)
+            final = np.where(run.is_flattered_by(final), run.rechecked, final)
         gap = np.where(run.floor_is_false, np.nan, run.yardstick.gap(final))
         # Steps to a gap mean nothing where the gap does not.
         is_doubtful = run.floor_is_false | (np.isfinite(seen.since[-1]) & ~run.is_within_tol)

@@ -14,7 +14,7 @@ from gdbench.engines.pytorch.feed import feed
 from gdbench.engines.pytorch.tables import start_of, torch_problem
 from gdbench.facts import Noise
 from gdbench.kernels.layout import Array
-from gdbench.problems.pytorch import evaluation, nested, passes
+from gdbench.problems.pytorch import evaluation, nested
 from gdbench.problems.pytorch.data import Rows
 from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.training import as_array
@@ -122,11 +122,7 @@ class Lanes(abc.ABC):
         held_out = problem.held_out
         scores = evaluation.scores(training, problem.habits, held_out) if held_out else {}
         final = Final(weights, largest, spread, scores)
-        if self.setup.noise is not Noise.LOSSES:
-            return final
-        if passes.at_the_end(problem, self.setup.batch):
-            return final._replace(recheck=(float(self._whole_loss()), 0.0))
-        if problem.needs_recheck:
+        if problem.needs_recheck and self.setup.noise is Noise.LOSSES:
             return final._replace(recheck=evaluation.recheck(training, problem.survey))
         return final
 

@@ -27,7 +27,6 @@ from gdbench.problems.pytorch import (
     habits,
     landscape,
     nested,
-    passes,
     rates,
     start,
 )
@@ -39,6 +38,10 @@ from gdbench.problems.pytorch.state import keeps_state
 from gdbench.problems.pytorch.training import Training, as_array
 
 log = logging.getLogger("gdbench")
+# Where a pass over the rows has more floating-point operations and more batches than this,
+# checkpoints would take longer than the training.
+_COSTLY_PASS, _MANY_BATCHES = 1e10, 16
+_TINY_BATCH = 8
 
 
 class TorchProblem(Custom):
@@ -170,7 +173,10 @@ class TorchProblem(Custom):
     def noise(self, batch: int | None) -> Noise:
         if isinstance(self.data, Loader):
             return Noise.LOSSES if self.is_random or self.survey.length != 1 else Noise.NONE
-        return super().noise(batch) if passes.at_checkpoints(self, batch) else Noise.LOSSES
+        is_long = batch and self.rows > _MANY_BATCHES * batch and not self.habits.growth
+        if is_long and self.rows * self.habits.flops_per_row > _COSTLY_PASS:
+            return Noise.LOSSES
+        return super().noise(batch)
 
     def updates_per_epoch(self, batch: int | None, sampling: str, accumulate: int) -> float:
         if isinstance(self.data, Loader):
@@ -204,7 +210,7 @@ class TorchProblem(Custom):
         # Running statistics lag, so that evaluation's losses are not comparable with training's.
         if isinstance(self.data, Rows) or not self.habits.evaluates or self.habits.changing_buffers:
             return False
-        return nested.rows_of(self.example) < passes.TINY_BATCH or self.survey.is_sorted()
+        return nested.rows_of(self.example) < _TINY_BATCH or self.survey.is_sorted()
 
     def _measured(self, what: str, measure: Callable[["TorchProblem"], float]) -> float:
         """A fact that helps, and is not worth failing for: NaN if the user's code raises."""
