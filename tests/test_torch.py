@@ -8,6 +8,7 @@ import pytest
 from helpers import one, random_problem
 
 import gdbench
+from gdbench.engines.lanes import sampler
 from gdbench.optimizers import catalog
 
 torch = pytest.importorskip("torch")
@@ -513,3 +514,61 @@ def test_a_rate_that_only_follows_sorted_batches_is_neither_stable_nor_best():
     assert np.mean(losses[-60:]) < np.log(3) / 2 and truth > 2 * np.log(3)
     assert chasing.final_loss == pytest.approx(truth, rel=0.1) and not chasing.stable
     assert calm.stable and calm.final_loss < 1.2
+
+
+@pytest.mark.parametrize("kind", ["skewed target", "weighted rare class", "rare class"])
+def test_batches_whose_losses_scatter_widely_do_not_make_a_sound_run_unstable(kind):
+    x = torch.randn(2000, 3).double()
+    y = (1.3 * x[:, :1]).exp() if kind == "skewed target" else (x[:, :1] > 2.3).double()
+    weight = torch.tensor(99.0 if kind == "weighted rare class" else 1.0)
+    loss = nn.MSELoss() if kind == "skewed target" else nn.BCEWithLogitsLoss(pos_weight=weight)
+    loader, model = DataLoader(TensorDataset(x, y), 32, shuffle=True), network()
+    settings = {"optimizer": "adam", "lr": [1e-8, 0.01], "iterations": 60, "seed": list(range(8))}
+    table = gdbench.sweep(problem=gdbench.TorchModel(model, loss, data=loader), **settings)
+    assert table.stable.all()
+    np.testing.assert_allclose(table.start_loss, loss(model(x), y).item())
+
+
+def test_a_lucky_first_batch_neither_meets_a_target_nor_puts_a_run_above_its_start():
+    x, y, model = torch.randn(40, 64, 3).double(), torch.randn(40, 64, 1).double(), network()
+    y[0] = 0.6 * y[0] + 0.4 * model(x[0]).detach()
+    problem = gdbench.TorchModel(model, nn.MSELoss(), data=list(zip(x, y, strict=True)))
+    row = one(problem=problem, lr=1e-8, iterations=60, target_loss=0.6)
+    assert row["start_loss"] < 0.6 and (row["outcome"], row["stable"]) == ("slow", True)
+
+
+def test_a_fine_tuning_that_triples_its_loss_is_above_its_start():
+    x, model = torch.randn(60, 32, 3).double(), nn.Linear(3, 1).double()
+    y = model(x).detach() + 0.05 * torch.randn(60, 32, 1)
+    problem = gdbench.TorchModel(model, nn.MSELoss(), data=list(zip(x, y, strict=True)))
+    table = gdbench.sweep(problem=problem, optimizer="rmsprop", lr=[1e-4, 0.07], iterations=300)
+    assert 2 < table.final_loss[1] / 0.05**2 < 5 and table.stable.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("starts_anew", [False, True])
+def test_checkpoints_leave_a_carried_hidden_state_alone(starts_anew):
+    class Carrying(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.state = nn.GRUCell(3, 1).double(), None
+
+        def forward(self, x):
+            if starts_anew and self.state is not None and len(self.state) != len(x):
+                self.state = None
+            outputs = self.cell(x, self.state)
+            self.state = outputs.detach()
+            return outputs
+
+    problem = gdbench.TorchModel(Carrying, nn.MSELoss(), X, Y)
+    row = one(problem=problem, optimizer="adam", lr=0.01, batch_size=8, iterations=30)
+    drawn = itertools.islice(sampler.batches(len(X), 8, "shuffle", 0), 30)
+    model, _ = own_loop(Carrying, [(X[rows], Y[rows]) for rows in drawn], adam(0.01), 30)
+    assert_same_weights(row, model)
+
+
+def test_a_parametrized_layer_is_not_taken_for_state_outside_the_module(caplog):
+    def build():
+        return nn.utils.parametrizations.weight_norm(nn.LSTM(3, 1).double(), "weight_hh_l0")
+
+    problem = gdbench.TorchModel(build, lambda out, y: F.mse_loss(out[0], y), data=BATCHES)
+    assert one(problem=problem, lr=0.01, iterations=3)["stable"] and "outside" not in caplog.text

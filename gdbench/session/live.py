@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gdbench import machine, words
 from gdbench.engines.blocks import make_blocks
 from gdbench.engines.choice import engine_for
@@ -60,7 +62,9 @@ class Session:
         starts = {(s.problem, s.init, s.seed, s.target_loss): (s, lr) for s, lr in aimed.items()}
         glimpses = [setup.trial(lr, 1) for setup, lr in starts.values()]
         for trial, row in zip(glimpses, self.probe(glimpses), strict=True):
-            if (target := trial.setup.target_loss) is not None and row["start_loss"] <= target:
+            # The first batch may be a lucky one.
+            start = np.fmax(row["start_loss"], trial.setup.problem.start_ceiling)
+            if (target := trial.setup.target_loss) is not None and start <= target:
                 raise InputError(
                     f"target_loss={target:g} is met before any step: the loss of {row['dataset']} "
                     f"starts at {words.number(row['start_loss'], 4)}. Give a lower one."

@@ -140,7 +140,9 @@ class Evidence:
         stays_above = self.spread.low - self.spread.further_below > start + self.resolution
         is_unsteady = np.ptp(series.mean, axis=0) > 2 * self.noise_of_mean
         stays_above |= is_unsteady & (series.low[1:].min(axis=0) > start + self.resolution)
-        clearly |= is_worse | stays_above | self._ends_far_above_start
+        # The first batch may have been a very lucky one.
+        clearly = (clearly | stays_above) & ~(self.end <= self.yardstick.facts.start_ceiling)
+        clearly |= is_worse | self._ends_far_above_start
         return np.where(self.noisy, clearly, above)
 
     def is_flattered_by(self, loss: Array) -> Array:
@@ -162,11 +164,12 @@ class Evidence:
         )
         at_least = self.seen.low[-1] if is_exact else np.minimum(self.end, self.mean[3] - 2 * error)
         # The start may be a lucky batch, which these are not.
-        sure = np.fmax(facts.constant_loss, facts.start_ceiling)
+        has_ceiling = not np.isnan(facts.start_ceiling)
+        sure = np.full_like(start, facts.start_ceiling if has_ceiling else facts.constant_loss)
         if is_exact and self.samples is not None:
             sure = np.fmax(sure, start)
         bar = np.maximum(start, sure)
-        margin = 0.5 if np.isnan(facts.start_ceiling) else _CLEARLY_ABOVE
+        margin = _CLEARLY_ABOVE if has_ceiling else 0.5
         far: Array = at_least > bar + margin * (bar - self.bottom)
         if np.isnan(sure).all() and not is_exact:
             # With most samples near the bottom, the mean is all that shows a blow-up.

@@ -99,16 +99,23 @@ class Lanes(abc.ABC):
         return float((self.problem.rows / len(self.rows)) ** self.problem.habits.growth)
 
     def _whole_loss(self) -> torch.Tensor:
-        """Of the weights that the module holds: on all the rows, or else on the latest batch."""
-        problem, parts = self.problem, [self.batch]
+        """Of the weights that the module holds: on all the rows, on a sample, or on a batch."""
+        problem = self.problem
         if isinstance(problem.data, Rows):
             rows = problem.placed_rows(self.setup.dtype)
             is_in_parts = self.setup.batch and problem.evaluates_in_parts
             at_once = evaluation.rows_at_once(problem.habits) if is_in_parts else len(rows)
-            parts = list(rows.parts(at_once))
-        elif self.batch is None:
-            parts = [problem.example]
+            parts = self._rigid_batches() or list(rows.parts(at_once))
+        else:
+            latest = problem.example if self.batch is None else self.batch
+            parts = problem.checkpoint_batches or [latest]
         return evaluation.whole_loss(self.training, problem.habits, parts)
+
+    def _rigid_batches(self) -> list[Batch]:
+        """All the rows in batches of the trial's own size, if the module takes no other."""
+        if not self.setup.batch or self.problem.habits.takes_any_rows:
+            return []
+        return list(self.problem.placed_rows(self.setup.dtype).full_batches(self.setup.batch))
 
     def _final(self) -> Final:
         """Of the weights that the module holds. Call it while `evaluation.measuring`."""
@@ -117,8 +124,9 @@ class Lanes(abc.ABC):
         weights, largest = as_array(flat) if is_kept else np.empty(0), flat.abs().max().item()
         if not math.isfinite(largest):
             return Final(weights, largest, math.nan, {})
-        has_rows = nested.rows_of(problem.spread_batch) > 1 and problem.habits.evaluates
-        spread = evaluation.output_spread(training, problem.spread_batch) if has_rows else math.nan
+        some = next(iter(self._rigid_batches()), problem.spread_batch)
+        has_rows = nested.rows_of(some) > 1 and problem.habits.evaluates
+        spread = evaluation.output_spread(training, some) if has_rows else math.nan
         held_out = problem.held_out
         scores = evaluation.scores(training, problem.habits, held_out) if held_out else {}
         final = Final(weights, largest, spread, scores)

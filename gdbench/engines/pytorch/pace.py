@@ -178,7 +178,7 @@ def _timed(setup: Setup, start: Callable[[], Lanes]) -> tuple[Timing, Array]:
     if setup.noise is Noise.UPDATES:
         # A row costs a third as much without its gradient, and less again in a large batch.
         problem = torch_problem(setup)
-        flops = _CHECKPOINTS * problem.rows * problem.habits.flops_per_row / 3
+        flops = _CHECKPOINTS * problem.checkpoint_rows * problem.habits.flops_per_row / 3
         once += flops * reading.loss.numel() / 3e10
     return Timing(step, once + 2 * step), np.array(readings[:2])
 

@@ -86,9 +86,8 @@ class Stack(Lanes):
 
     def whole_losses(self) -> torch.Tensor:
         problem, habits = self.problem, self.problem.habits
-        at_once = int(
-            _CHECKPOINT_BYTES / min(problem.rows * habits.bytes_per_row, evaluation.PART_BYTES)
-        )
+        each = min(problem.checkpoint_rows * habits.bytes_per_row, evaluation.PART_BYTES)
+        at_once = int(_CHECKPOINT_BYTES / each)
         if at_once > 1:
             with contextlib.suppress(RuntimeError), evaluation.measuring(self.training, habits):
                 # Some layers take a path in evaluation mode that cannot be stacked.

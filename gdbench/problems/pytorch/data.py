@@ -59,6 +59,11 @@ class Rows:
         count = math.ceil(len(self) / rows)
         return zip(self.x.tensor_split(count), self.y.tensor_split(count), strict=True)
 
+    def full_batches(self, rows: int) -> Iterator[Batch]:
+        """All the rows, in batches of just this many. The last two may overlap."""
+        starts = (max(min(first, len(self) - rows), 0) for first in range(0, len(self), rows))
+        return ((self.x[at : at + rows], self.y[at : at + rows]) for at in starts)
+
 
 def _as_tensor(name: str, value: Any) -> torch.Tensor:
     try:

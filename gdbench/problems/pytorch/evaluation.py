@@ -26,9 +26,18 @@ def rows_at_once(habits: Habits) -> int:
 
 @contextmanager
 def measuring(training: Training, habits: Habits) -> Iterator[None]:
-    """Evaluation mode, with the same random numbers each time and none of the trial's."""
+    """Evaluation mode, with the same random numbers each time and none of the trial's.
+
+    What the layers assign meanwhile, such as a hidden state that they carry, is undone.
+    """
+    tables = [vars(part) for part in training.module.modules()]
+    tables += [own["_buffers"] for own in tables if isinstance(own.get("_buffers"), dict)]
+    before = [table.copy() for table in tables]
     with training.recipe.isolation(0), training.evaluating(habits.evaluates_with_gradients):
         yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)
 
 
 def whole_loss(training: Training, habits: Habits, parts: Iterable[Batch]) -> torch.Tensor:

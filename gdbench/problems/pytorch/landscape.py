@@ -1,6 +1,5 @@
 """Quick measurements of a problem's loss around its start."""
 
-import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 COSTLY_STEP = 1e8
 # The most rows that curvature is measured on: of tensors, and of the user's own batches.
 _MOST_ROWS, _MOST_STREAMED_ROWS = 4096, 128
-_START_SAMPLES = 8
 
 
 def sample(problem: "TorchProblem", rows: int) -> Batch:
@@ -50,18 +48,6 @@ def constant_loss(problem: "TorchProblem") -> float:
     habits = problem.habits
     least = constant.constant_loss(problem.training(), habits, problem.example, batches, is_whole)
     return float(least * rows**habits.growth)
-
-
-def start_ceiling(problem: "TorchProblem") -> float:
-    """A loss that few of the user's own batches pass at the start; NaN for tensors."""
-    if isinstance(problem.data, Rows):
-        return math.nan
-    training, batches = problem.training(), problem.survey.spread_batches
-    with training.isolation, torch.set_grad_enabled(problem.habits.evaluates_with_gradients):
-        count = max(len(batches), _START_SAMPLES)
-        some = map(training.place, itertools.islice(itertools.cycle(batches), count))
-        losses = np.array([training.loss_of(batch).item() for batch in some])
-    return float(losses.mean() + 3 * losses.std()) if np.isfinite(losses).all() else math.nan
 
 
 def _loss(problem: "TorchProblem", training: Training, rows: Batch, batch: int | None) -> Any:

@@ -6,7 +6,7 @@ import logging
 import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from gdbench.problems.pytorch import (
     landscape,
     nested,
     rates,
+    scatter,
     start,
 )
 from gdbench.problems.pytorch.data import EXAMPLE_ROWS, Loader, Rows
@@ -37,6 +38,7 @@ from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.state import keeps_state
 from gdbench.problems.pytorch.training import Training, as_array
 
+T = TypeVar("T")
 log = logging.getLogger("gdbench")
 # Where a pass over the rows has more floating-point operations and more batches than this,
 # checkpoints would take longer than the training.
@@ -171,6 +173,8 @@ class TorchProblem(Custom):
         return other
 
     def noise(self, batch: int | None) -> Noise:
+        if self.checkpoint_batches:
+            return Noise.UPDATES
         if isinstance(self.data, Loader):
             return Noise.LOSSES if self.is_random or self.survey.length != 1 else Noise.NONE
         is_long = batch and self.rows > _MANY_BATCHES * batch and not self.habits.growth
@@ -212,22 +216,45 @@ class TorchProblem(Custom):
             return False
         return nested.rows_of(self.example) < _TINY_BATCH or self.survey.is_sorted()
 
-    def _measured(self, what: str, measure: Callable[["TorchProblem"], float]) -> float:
-        """A fact that helps, and is not worth failing for: NaN if the user's code raises."""
+    def _measured(self, what: str, measure: Callable[["TorchProblem"], T], unknown: T) -> T:
+        """A fact that helps, and is not worth failing for if the user's code raises."""
         try:
             with self.surroundings(), machine.serial_blas(), training_mode(self.recipe.device):
                 return measure(self)
         except usercode.FAILURES as error:
             log.debug("The %s of %s is unknown. %s", what, self.name, usercode.explain(error))
-            return math.nan
+            return unknown
 
     @functools.cached_property
     def constant_loss(self) -> float:
-        return self._measured("constant loss", landscape.constant_loss)
+        return self._measured("constant loss", landscape.constant_loss, math.nan)
 
     @functools.cached_property
+    def first_losses(self) -> Array:
+        """Of some of the user's own batches, before any update; none for tensors."""
+        if isinstance(self.data, Rows):
+            return np.empty(0)
+        return self._measured("spread of the first losses", scatter.first_losses, np.empty(0))
+
+    @functools.cached_property
+    def checkpoint_batches(self) -> list[Batch]:
+        """What checkpoints take the loss on, if the user's own batches need any."""
+        if isinstance(self.data, Rows):
+            return []
+        return self._measured("loss on a sample", scatter.checkpoint_batches, list[Batch]())
+
+    @property
+    def rows_to_evaluate(self) -> int:
+        return len(self.survey.sample) if self.checkpoint_batches else self.rows
+
+    @property
+    def checkpoint_rows(self) -> int:
+        """How many rows a checkpoint takes the loss on."""
+        return sum(map(nested.rows_of, self.checkpoint_batches)) or self.rows
+
+    @property
     def start_ceiling(self) -> float:
-        return self._measured("spread of the first losses", landscape.start_ceiling)
+        return math.nan if self.checkpoint_batches else scatter.ceiling(self.first_losses)
 
     def hessian_product(
         self, training: Training | None = None, most_rows: int | None = None
@@ -237,7 +264,7 @@ class TorchProblem(Custom):
 
     @functools.cached_property
     def sharpness(self) -> float:
-        return self._measured("sharpness", landscape.sharpness)
+        return self._measured("sharpness", landscape.sharpness, math.nan)
 
     @functools.cached_property
     def guide(self) -> float:
@@ -252,6 +279,7 @@ class TorchProblem(Custom):
         return self._measured(
             "critical rate",
             lambda _: landscape.critical_rate(self, optimizer, hyperparameters, batch),
+            math.nan,
         )
 
     def rates(

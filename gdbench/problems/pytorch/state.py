@@ -19,7 +19,8 @@ def keeps_state(training: Training, example: Batch) -> bool:
     State outside the module would pass from trial to trial, so it is refused if the loss reads it.
     """
     given = training.recipe.given
-    classes = list(dict.fromkeys(map(type, training.module.modules())))
+    # torch makes classes for one layer alone, as in `parametrize`, and those reach into it.
+    classes = list(dict.fromkeys(map(type, _users_layers(training.module))))
     shared = given.step, given.loss, classes
 
     def loss() -> torch.Tensor:
@@ -45,9 +46,13 @@ def keeps_state(training: Training, example: Batch) -> bool:
     return True
 
 
+def _users_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
+    return [part for part in module.modules() if not type(part).__module__.startswith("torch.")]
+
+
 def _numbers_in(module: torch.nn.Module) -> str:
     """The single numbers that layers hold. Those of torch's own decide nothing that is random."""
-    parts = (part for part in module.modules() if not type(part).__module__.startswith("torch."))
+    parts = _users_layers(module)
     values = (value for part in parts for value in (*vars(part).values(), *part.buffers(False)))
     return repr(
         [

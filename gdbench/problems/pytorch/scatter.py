@@ -1,0 +1,73 @@
+"""How the losses of the user's own batches scatter at the start, and what to do if it is widely.
+
+With a skewed target, a rare class or tiny batches, which batches come when moves the loss more
+than training does. Such a run is judged on the same batches at each checkpoint.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from gdbench.kernels.layout import Array
+from gdbench.problems.pytorch import evaluation, nested
+from gdbench.problems.pytorch.nested import Batch
+
+if TYPE_CHECKING:
+    from gdbench.problems.pytorch.problem import TorchProblem
+
+_FEWEST_LOSSES = 8
+# The losses' standard deviation over their mean. Normal errors reach it with 12 rows to a batch.
+_WIDE = 0.4
+# A start this many times the constant prediction's loss hides the scatter, as with a rare class.
+_FAR_ABOVE_CONSTANT = 3
+# In floating-point operations, for the whole sample.
+_AFFORDABLE = 1e10
+
+
+def _at_the_start(problem: "TorchProblem", batches: Sequence[Batch]) -> Array:
+    training = problem.training()
+    with training.isolation, torch.set_grad_enabled(problem.habits.evaluates_with_gradients):
+        return np.array([training.loss_of(training.place(batch)).item() for batch in batches])
+
+
+def first_losses(problem: "TorchProblem") -> Array:
+    """The untrained module's losses on batches from all over the data."""
+    batches = problem.survey.spread_batches
+    count = max(len(batches), _FEWEST_LOSSES)
+    return _at_the_start(problem, list(itertools.islice(itertools.cycle(batches), count)))
+
+
+def ceiling(losses: Array) -> float:
+    """A loss that few others would pass; NaN if that cannot be said."""
+    is_known = len(losses) and np.isfinite(losses).all()
+    return float(losses.mean() + 3 * losses.std()) if is_known else math.nan
+
+
+def _may_be_wide(problem: "TorchProblem") -> bool:
+    if math.isnan(ceiling(problem.first_losses)):
+        return False
+    bottom = np.nan_to_num(problem.lower_bound)
+    losses, constant = problem.first_losses - bottom, problem.constant_loss - bottom
+    is_hidden = losses.mean() > _FAR_ABOVE_CONSTANT * constant > 0
+    return bool(is_hidden or losses.std() > _WIDE * abs(losses.mean()))
+
+
+def checkpoint_batches(problem: "TorchProblem") -> list[Batch]:
+    """The sample of the data, in large batches; none if the batches' own losses are to serve."""
+    habits, sample = problem.habits, problem.survey.sample
+    # Running statistics lag, and a summed loss would change its scale with the batch.
+    is_comparable = habits.takes_any_rows and not (habits.changing_buffers or habits.growth)
+    is_affordable = sum(map(nested.rows_of, sample)) * habits.flops_per_row <= _AFFORDABLE
+    if not (len(sample) > 1 and is_comparable and is_affordable and _may_be_wide(problem)):
+        return []
+    count = max(1, evaluation.rows_at_once(habits) // nested.rows_of(problem.example))
+    parts = []
+    for first in range(0, len(sample), count):
+        joined = nested.joined(some := sample[first : first + count])
+        parts += some if joined is None else [joined]
+    # A bad batch is for the trials to meet, at its own step.
+    return parts if np.isfinite(_at_the_start(problem, parts)).all() else []
