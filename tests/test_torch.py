@@ -355,7 +355,8 @@ def test_the_constant_loss_and_the_lower_bound(last, loss, y, constant, bound):
 
 
 def test_the_first_losses_hardly_pass_their_ceiling():
-    model, batches = network(), list(zip(X.split(5), Y.split(5), strict=True))
+    model, batches = network(), list(zip(*torch.randn(2, 10, 64, 3).double(), strict=True))
+    batches = [(x, y[:, :1]) for x, y in batches]
     losses = np.array([squared_error(model, batch).item() for batch in batches])
     ceiling = facts_of(model, nn.MSELoss(), data=batches).start_ceiling
     assert ceiling == pytest.approx(losses.mean() + 3 * losses.std())
