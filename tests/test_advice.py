@@ -378,7 +378,7 @@ def test_a_seed_that_ends_as_low_as_the_others_learns_however_noisy_it_is():
     def seed(final, jitter):
         curve = final + jitter * (-1) ** np.arange(10)
         losses = {"start_loss": 1.2, "final_loss": final, "constant_loss": 1.1, "curve_loss": curve}
-        unknown = {"optimum_loss": np.nan, "steps_to_tol": np.nan}
+        unknown = {"optimum_loss": np.nan, "steps_to_tol": np.nan, "curve_steps": np.arange(10)}
         return {"stable": True, "outcome": "slow", **losses, **unknown}
 
     assert seed_split([seed(1, 0), seed(1, 0.1)]) is None

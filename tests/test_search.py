@@ -179,7 +179,7 @@ def test_what_does_not_beat_a_constant_or_leave_its_start_has_not_learned():
         row(1, 1.9, optimum_loss=0.1)
     )
     noise = np.random.default_rng(0).normal(0, 0.1, 30)
-    unknown = {"constant_loss": math.nan, "curve_loss": 2 + noise}
+    unknown = {"constant_loss": math.nan, "curve_loss": 2 + noise, "curve_steps": np.arange(30)}
     assert chosen(row(1, 1.9, **unknown)) is None and chosen(row(1, 1.0, **unknown)) == 1
 
 

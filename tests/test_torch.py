@@ -10,6 +10,8 @@ from helpers import one, random_problem
 import gdbench
 from gdbench.engines.lanes import sampler
 from gdbench.optimizers import catalog
+from gdbench.results.table import to_rows
+from gdbench.search.rates import columns_of, learned
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -573,3 +575,34 @@ def test_a_parametrized_layer_is_not_taken_for_state_outside_the_module(caplog):
 
     problem = gdbench.TorchModel(build, lambda out, y: F.mse_loss(out[0], y), data=BATCHES)
     assert one(problem=problem, lr=0.01, iterations=3)["stable"] and "outside" not in caplog.text
+
+
+def test_the_spikes_of_tiny_batches_do_not_hide_a_gain():
+    x = torch.randn(1000, 3).double()
+    problem = gdbench.TorchModel(network, nn.MSELoss(), x, (1.2 * x[:, :1]).exp())
+    settings = {"optimizer": "adam", "lr": 0.05, "batch_size": 2, "iterations": 500}
+    table = gdbench.sweep(problem=problem, seed=list(range(8)), **settings)
+    assert all(row.curve_loss[-1] >= row.final_loss for row in table.itertuples())
+    good = table[table.stable & (table.final_loss < 0.7 * table.constant_loss)]
+    assert len(good) > 4 and learned(columns_of(to_rows(good)), np.arange(len(good))).all()
+
+
+def test_a_fine_tuning_on_tiny_batches_that_wrecks_the_model_is_above_its_start():
+    x, model = torch.randn(500, 3).double(), nn.Linear(3, 1).double()
+    y = model(x).detach() + 0.02 * torch.randn(500, 1)
+    problem = gdbench.TorchModel(model, nn.MSELoss(), x, y)
+    settings = {"optimizer": "adam", "batch_size": 2, "iterations": 200}
+    table = gdbench.sweep(problem=problem, lr=np.geomspace(0.02, 0.08, 8), **settings)
+    wrecked = table[table.final_loss > 4 * table.start_loss]
+    assert len(wrecked) > 3 and not wrecked.stable.any()
+
+
+@pytest.mark.parametrize(("rows", "is_whole"), [(1000, True), (20_000, False)])
+def test_losses_on_tiny_batches_are_those_of_all_the_rows_or_said_not_to_be(rows, is_whole):
+    x, model = torch.randn(rows, 3).double(), network()
+    y = x[:, :1].exp()
+    batches = list(zip(x.split(4), y.split(4), strict=True))
+    given = gdbench.TorchModel(model, nn.MSELoss(), data=batches)
+    start = one(problem=given, lr=1e-3, iterations=5)["start_loss"]
+    assert (start == pytest.approx(F.mse_loss(model(x), y).item())) == is_whole
+    assert ("a sample of 5,000 rows" in given.as_problem("", "cpu", 0).describe()) != is_whole

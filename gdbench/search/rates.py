@@ -33,9 +33,13 @@ def columns_of(rows: Sequence[Row]) -> Columns:
     return column
 
 
-def _jitter(curve: Array) -> float:
+def _jitter(steps: Array, curve: Array) -> float:
     """How much the last losses scatter around their trend."""
-    return float(np.median(abs(np.diff(curve[-8:], 2)))) if len(curve) >= 8 else 0.0
+    if len(curve) < 8:
+        return 0.0
+    # The last points may all be the spikes of single batches. Each eighth ends on an ordinary one.
+    eighths = curve[steps.searchsorted(steps[-1] * np.arange(3, 9) // 8)]
+    return min(float(np.median(abs(np.diff(points, 2)))) for points in (curve[-8:], eighths))
 
 
 def learned(column: Columns, rows: Array) -> Array:
@@ -51,7 +55,8 @@ def learned(column: Columns, rows: Array) -> Array:
         gains &= ~(is_open & (final > constant - (1 - UNDER_CONSTANT) * abs(constant)))
     for place in np.flatnonzero(gains & is_open):
         gain = np.fmin(start[place], constant[place]) - final[place]
-        gains[place] = gain > 2 * _jitter(column("curve_loss")[rows[place]])
+        curve = (column(key)[rows[place]] for key in ("curve_steps", "curve_loss"))
+        gains[place] = gain > 2 * _jitter(*curve)
     converged = (column("outcome")[rows] == "converged") & (column("steps_to_tol")[rows] != 0)
     found: Array = gains | (stable & converged)
     return found

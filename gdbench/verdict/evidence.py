@@ -166,10 +166,11 @@ class Evidence:
         # The start may be a lucky batch, which these are not.
         has_ceiling = not np.isnan(facts.start_ceiling)
         sure = np.full_like(start, facts.start_ceiling if has_ceiling else facts.constant_loss)
-        if is_exact and self.samples is not None:
-            sure = np.fmax(sure, start)
-        bar = np.maximum(start, sure)
         margin = _CLEARLY_ABOVE if has_ceiling else 0.5
+        if is_exact and self.samples is not None:
+            # A start that is exact needs no help. Batch losses show about this much of a rise.
+            sure, margin = start, 1.0
+        bar = np.maximum(start, sure)
         far: Array = at_least > bar + margin * (bar - self.bottom)
         if np.isnan(sure).all() and not is_exact:
             # With most samples near the bottom, the mean is all that shows a blow-up.

@@ -11,6 +11,7 @@ from scipy import optimize
 
 from gdbench.kernels.layout import Array
 from gdbench.problems.pytorch import nested
+from gdbench.problems.pytorch.data import SAMPLE_BATCHES, thinned
 from gdbench.problems.pytorch.habits import Habits
 from gdbench.problems.pytorch.nested import Batch
 from gdbench.problems.pytorch.training import Training, as_array
@@ -41,6 +42,8 @@ def constant_loss(
     It is NaN if the outputs cannot be found, or if the batches are too small a sample of the
     data. `training` is spoilt by it.
     """
+    if not habits.takes_any_rows or nested.joined(batches) is None:
+        is_whole, batches = is_whole and len(batches) <= SAMPLE_BATCHES, thinned(batches)
     with training.isolation, training.evaluating(with_gradients=True):
         watched = watch(training, training.place(example))
         returned = watched.returned[0] if len(watched.returned) == 1 else None

@@ -22,8 +22,9 @@ from gdbench.problems.pytorch import nested
 from gdbench.problems.pytorch.isolation import Isolation
 from gdbench.problems.pytorch.nested import Batch
 
-# What is measured before training is measured on a sample of at most this size.
-SAMPLE_NUMBERS, _SAMPLE_BATCHES = 2**22, 128
+# What is measured before training is measured on a sample of at most so many numbers, and so
+# many batches or, if they are small, rows.
+SAMPLE_NUMBERS, SAMPLE_BATCHES, _SAMPLE_ROWS = 2**22, 128, 8192
 # A first pass over the user's batches is given up beyond these, and they stay unknown.
 _SURVEY_SECONDS, _LONGEST_SURVEY, _LONGEST_WITHOUT_LENGTH = 2.0, 4096, 512
 _FEW_BATCHES, _SPREAD_BATCHES = 8, 16
@@ -81,6 +82,11 @@ def _as_tensor(name: str, value: Any) -> torch.Tensor:
     return tensor.detach().requires_grad_() if tensor.requires_grad else tensor
 
 
+def thinned(batches: list[Batch]) -> list[Batch]:
+    """Evenly spaced ones, few enough to be gone through one by one."""
+    return batches[:: math.ceil(len(batches) / SAMPLE_BATCHES)]
+
+
 class Survey(NamedTuple):
     """What a first pass over the user's batches shows.
 
@@ -106,7 +112,7 @@ class Survey(NamedTuple):
         """Whether neighbouring batches may be more alike than others, in any of their tensors."""
         if len(self.sample) < _FEW_BATCHES:
             return True
-        for tensors in zip(*map(nested.tensors, self.sample), strict=False):
+        for tensors in zip(*map(nested.tensors, thinned(self.sample)), strict=False):
             if all(own.ndim and own.numel() and own.layout is torch.strided for own in tensors):
                 means = [own.detach().cpu().real.double().mean(0).ravel() for own in tensors]
                 width = min(map(len, means))
@@ -163,28 +169,29 @@ class Loader:
                 if len(hashes) % stride == 0:
                     sample.append(nested.cloned(batch))
                 numbers = len(sample) * nested.numbers_in(sample[0])
-                if len(sample) > _SAMPLE_BATCHES or (len(sample) > 2 and numbers > SAMPLE_NUMBERS):
+                most = max(SAMPLE_BATCHES, _SAMPLE_ROWS // max(nested.rows_of(sample[0]), 1))
+                if len(sample) > most or (len(sample) > 2 and numbers > SAMPLE_NUMBERS):
                     sample, stride = sample[::2], 2 * stride
                 hashes.append(_hash(batch))
-                if is_too_long(len(hashes)):
+                if is_too_long(len(hashes), most):
                     is_whole = False
                     break
         if not sample:
             raise InputError("data has no batches. With drop_last, is batch_size above its rows?")
         return Survey(sample, len(hashes) if is_whole else length, hashes, is_whole)
 
-    def _patience(self, length: float) -> Callable[[int], bool]:
-        """Tells from the batches read so far whether to give the pass up."""
+    def _patience(self, length: float) -> Callable[[int, int], bool]:
+        """Tells from the batches read so far, and those that a sample needs, whether to stop."""
         started = time.perf_counter()
 
-        def is_too_long(read: int) -> bool:
+        def is_too_long(read: int, needed: int) -> bool:
             if self.is_list or read < _FEW_BATCHES or read == length:
                 return False
             if time.perf_counter() - started > _SURVEY_SECONDS:
                 return True
             if math.isnan(length):
                 return read >= _LONGEST_WITHOUT_LENGTH
-            return length > _LONGEST_SURVEY and read >= _SAMPLE_BATCHES
+            return length > _LONGEST_SURVEY and read >= needed
 
         return is_too_long
 

@@ -1,7 +1,7 @@
 """How the losses of the user's own batches scatter at the start, and what to do if it is widely.
 
-With a skewed target, a rare class or tiny batches, which batches come when moves the loss more
-than training does. Such a run is judged on the same batches at each checkpoint.
+With a skewed target, a rare class, sorted data or tiny batches, the order of the batches moves
+the loss more than training does. Such a run is judged on a fixed sample, at checkpoints.
 """
 
 import itertools
@@ -14,6 +14,7 @@ import torch
 
 from gdbench.kernels.layout import Array
 from gdbench.problems.pytorch import evaluation, nested
+from gdbench.problems.pytorch.data import thinned
 from gdbench.problems.pytorch.nested import Batch
 
 if TYPE_CHECKING:
@@ -62,12 +63,15 @@ def checkpoint_batches(problem: "TorchProblem") -> list[Batch]:
     # Running statistics lag, and a summed loss would change its scale with the batch.
     is_comparable = habits.takes_any_rows and not (habits.changing_buffers or habits.growth)
     is_affordable = sum(map(nested.rows_of, sample)) * habits.flops_per_row <= _AFFORDABLE
-    if not (len(sample) > 1 and is_comparable and is_affordable and _may_be_wide(problem)):
+    if len(sample) == 1 or not (is_comparable and is_affordable):
+        return []
+    if not (_may_be_wide(problem) or (problem.needs_recheck and len(sample) >= _FEWEST_LOSSES)):
         return []
     count = max(1, evaluation.rows_at_once(habits) // nested.rows_of(problem.example))
     parts = []
     for first in range(0, len(sample), count):
         joined = nested.joined(some := sample[first : first + count])
         parts += some if joined is None else [joined]
+    parts = thinned(parts)
     # A bad batch is for the trials to meet, at its own step.
     return parts if np.isfinite(_at_the_start(problem, parts)).all() else []
