@@ -577,6 +577,20 @@ def test_a_parametrized_layer_is_not_taken_for_state_outside_the_module(caplog):
     assert one(problem=problem, lr=0.01, iterations=3)["stable"] and "outside" not in caplog.text
 
 
+def test_sorted_batches_are_judged_on_all_of_them():
+    x = torch.randn(1200, 3).double()
+    x = x[x.argmax(1).argsort()]
+    y, model = x.argmax(1), network(outputs=3)
+    batches = list(zip(x.split(16), y.split(16), strict=True))
+    problem = gdbench.TorchModel(model, nn.CrossEntropyLoss(), data=batches)
+    row = one(problem=problem, optimizer="adam", lr=1e-3, iterations=60)
+    trained, _ = own_loop(
+        lambda: model, batches, adam(1e-3), 60, lambda m, b: F.cross_entropy(m(b[0]), b[1])
+    )
+    assert row["stable"]
+    assert row["final_loss"] == pytest.approx(F.cross_entropy(trained(x), y).item())
+
+
 def test_the_spikes_of_tiny_batches_do_not_hide_a_gain():
     x = torch.randn(1000, 3).double()
     problem = gdbench.TorchModel(network, nn.MSELoss(), x, (1.2 * x[:, :1]).exp())

@@ -89,8 +89,8 @@ def curves(
     norms = None if gradients is None else np.where(lost, np.nan, gradients.on_curve)
     found = Curves([steps] * count, [*losses], [_NO_NORMS] * count if norms is None else [*norms])
 
-    # Most runs have one landmark, their peak, and the curve has it already. At a step that has both,
-    # the higher loss is kept.
+    # Most runs have one landmark, their peak, and the curve has it already.
+    # At a step that has both, the higher loss is kept.
     places = steps[:-1].searchsorted(mark_steps)
     is_there = losses[np.arange(len(losses))[:, None], places] >= mark_losses
     is_new = (mark_steps < nan_step[:, None]) & ~(is_there & (steps[places] == mark_steps))

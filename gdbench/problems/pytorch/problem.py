@@ -136,7 +136,7 @@ class TorchProblem(Custom):
             data = f"{self.survey.length:,} {'batch' if self.survey.length == 1 else 'batches'}"
         held = f" and {len(self.held_out):,} held out" if isinstance(self.held_out, Rows) else ""
         mode = " It is in eval mode, and trains so." if self._is_evaluating else ""
-        if self.checkpoint_batches and not self._checks_every_row:
+        if self.checkpoint_batches and len(self.survey.sample) != self.survey.length:
             mode += f" Its losses are those of a sample of {self.checkpoint_rows:,} rows."
         size = words.count(self.size, "weight")
         return f"a PyTorch module of {size} on {data}{held}, on {self.settings['device']}.{mode}"
@@ -253,12 +253,6 @@ class TorchProblem(Custom):
     def checkpoint_rows(self) -> int:
         """How many rows a checkpoint takes the loss on."""
         return sum(map(nested.rows_of, self.checkpoint_batches)) or self.rows
-
-    @property
-    def _checks_every_row(self) -> bool:
-        sample = self.survey.sample
-        has_all = self.checkpoint_rows == sum(map(nested.rows_of, sample))
-        return has_all and len(sample) == self.survey.length
 
     @property
     def start_ceiling(self) -> float:

@@ -14,7 +14,6 @@ import torch
 
 from gdbench.kernels.layout import Array
 from gdbench.problems.pytorch import evaluation, nested
-from gdbench.problems.pytorch.data import thinned
 from gdbench.problems.pytorch.nested import Batch
 
 if TYPE_CHECKING:
@@ -25,8 +24,8 @@ _FEWEST_LOSSES = 8
 _WIDE = 0.4
 # A start this many times the constant prediction's loss hides the scatter, as with a rare class.
 _FAR_ABOVE_CONSTANT = 3
-# In floating-point operations, for the whole sample.
-_AFFORDABLE = 1e10
+# What one checkpoint may take: floating-point operations, and calls of the module.
+_AFFORDABLE, _MOST_CALLS = 1e10, 16
 
 
 def _at_the_start(problem: "TorchProblem", batches: Sequence[Batch]) -> Array:
@@ -65,13 +64,15 @@ def checkpoint_batches(problem: "TorchProblem") -> list[Batch]:
     is_affordable = sum(map(nested.rows_of, sample)) * habits.flops_per_row <= _AFFORDABLE
     if len(sample) == 1 or not (is_comparable and is_affordable):
         return []
-    if not (_may_be_wide(problem) or (problem.needs_recheck and len(sample) >= _FEWEST_LOSSES)):
+    is_sorted = len(sample) >= _FEWEST_LOSSES and problem.survey.is_sorted()
+    if not (is_sorted or _may_be_wide(problem)):
         return []
     count = max(1, evaluation.rows_at_once(habits) // nested.rows_of(problem.example))
     parts = []
     for first in range(0, len(sample), count):
         joined = nested.joined(some := sample[first : first + count])
         parts += some if joined is None else [joined]
-    parts = thinned(parts)
+    if len(parts) > _MOST_CALLS:
+        return []
     # A bad batch is for the trials to meet, at its own step.
     return parts if np.isfinite(_at_the_start(problem, parts)).all() else []
