@@ -100,8 +100,6 @@ def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Imports and rows make a great many objects that all stay alive: collecting finds nothing.
     gc.set_threshold(200_000, 50, 100)
-    # The thread that records needs the GIL for a moment after each statement, and waits this long.
-    sys.setswitchinterval(5e-4)
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
