@@ -23,6 +23,12 @@ _ACTIONS = {
 }
 
 
+def _in_full(option: Option) -> str:
+    """Such as "adam at lr=0.01 with scale=standard"."""
+    change = causes.spelled(option.changes)
+    return f"{option.named} with {change}" if change else option.named
+
+
 def headline(option: Option) -> str:
     """The thing to do."""
     change = causes.spelled(option.changes)
@@ -108,8 +114,7 @@ def outlook(lab: Lab, option: Option) -> Iterator[str]:
         return
     if (longer := int(QUICK_WORK / step_work(trial))) > 2 * trial.iterations:
         row = lab.run(setup.trial(trial.lr, longer))
-    change = causes.spelled(option.changes)
-    name = f"{option.named} with {change}" if change else option.named
+    name = _in_full(option)
     if row["outcome"] == Outcome.CONVERGED:
         yield f"Run for longer, {name} converges at step {row['steps_to_tol']:,.0f}."
     elif row["iterations"] > trial.iterations:
@@ -128,5 +133,4 @@ def fit(option: Option) -> str:
 
     best = table.optimum.weights
     optimum = f" The optimum: {listed(best)}." if best is not None else ""
-    run = " with ".join(filter(None, [option.named, causes.spelled(option.changes)]))
-    return f"The fit of {run}, in the original units: {listed(weights)}.{optimum}"
+    return f"The fit of {_in_full(option)}, in the original units: {listed(weights)}.{optimum}"

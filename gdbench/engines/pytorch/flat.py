@@ -14,7 +14,7 @@ from gdbench.problems.pytorch.nested import Batch
 class FlatLane(Stack):
     """A stack of one, without vmap: the module's parameters are views of the rule's vector.
 
-    It is for small modules that cannot be stacked, where torch.optim takes a third of a step.
+    It is for a small module that runs alone, where torch.optim takes a third of a step.
     """
 
     def _arrange(self) -> None:

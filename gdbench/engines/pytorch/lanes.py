@@ -130,7 +130,7 @@ class Lanes(abc.ABC):
         held_out = problem.held_out
         scores = evaluation.scores(training, problem.habits, held_out) if held_out else {}
         final = Final(weights, largest, spread, scores)
-        if problem.needs_recheck and self.setup.noise is Noise.LOSSES:
+        if self.setup.noise is Noise.LOSSES and problem.needs_recheck:
             return final._replace(recheck=evaluation.recheck(training, problem.survey))
         return final
 

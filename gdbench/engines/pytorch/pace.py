@@ -64,7 +64,8 @@ class Pace:
         self.alone = self._time(setup, 1) or Timing(1e-3, 0)
         is_quick = self._readings.size and self.alone.step < _SLOWEST_TO_STACK
         is_stackable = bool(is_quick) and _is_stackable(setup)
-        self._most_lanes = _room(setup) if is_stackable and _flops(setup) < _HEAVY_STEP else 1
+        self._flops = torch_problem(setup).step_flops(setup.batch)
+        self._most_lanes = _room(setup) if is_stackable and self._flops < _HEAVY_STEP else 1
         self.suits_flat_lane = is_stackable and setup.problem.size <= _LARGEST_FLAT
 
     def _time(self, setup: Setup, lanes: int) -> Timing | None:
@@ -89,7 +90,7 @@ class Pace:
 
     def is_mostly_calls(self, setup: Setup) -> bool:
         """Whether its trials can be stacked, and a step has too little arithmetic to count."""
-        if _flops(setup) > _LIGHT_STEP:
+        if self._flops > _LIGHT_STEP:
             return False
         self.choose(setup, _FEW_LANES)
         return bool(self._timings) and None not in self._timings.values()
@@ -191,12 +192,6 @@ def _is_stackable(setup: Setup) -> bool:
     habits = problem.habits
     is_plain = habits.has_plain_gradients and not habits.has_gradient_hooks
     return is_wide and is_plain and habits.uses_all_weights and problem.recipe.device.type == "cpu"
-
-
-def _flops(setup: Setup) -> float:
-    """The floating-point operations in one batch's gradient."""
-    problem = torch_problem(setup)
-    return problem.step_rows(setup.batch) * problem.habits.flops_per_row
 
 
 def _room(setup: Setup) -> int:

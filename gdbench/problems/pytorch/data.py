@@ -108,10 +108,15 @@ class Survey(NamedTuple):
         count = min(len(self.sample), _SPREAD_BATCHES)
         return [self.sample[i] for i in np.linspace(0, len(self.sample) - 1, count).astype(int)]
 
+    @property
+    def is_too_short_to_tell(self) -> bool:
+        """Whether the batches are too few to show if they are sorted."""
+        return len(self.sample) < _FEW_BATCHES
+
     def is_sorted(self) -> bool:
-        """Whether neighbouring batches may be more alike than others, in any of their tensors."""
-        if len(self.sample) < _FEW_BATCHES:
-            return True
+        """Whether neighbouring batches are seen to be more alike than others, in any tensor."""
+        if self.is_too_short_to_tell:
+            return False
         for tensors in zip(*map(nested.tensors, thinned(self.sample)), strict=False):
             if all(own.ndim and own.numel() and own.layout is torch.strided for own in tensors):
                 means = [own.detach().cpu().real.double().mean(0).ravel() for own in tensors]

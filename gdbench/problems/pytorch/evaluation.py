@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gdbench.errors import InputError
+from gdbench.kernels.layout import Array
 from gdbench.problems.pytorch import nested
 from gdbench.problems.pytorch.data import Loader, Rows, Survey
 from gdbench.problems.pytorch.habits import Habits
@@ -57,10 +58,15 @@ def whole_loss(training: Training, habits: Habits, parts: Iterable[Batch]) -> to
     return total
 
 
+def each_loss(training: Training, batches: Iterable[Batch]) -> Array:
+    """The loss of each of these batches."""
+    return np.array([training.loss_of(training.place(batch)).item() for batch in batches])
+
+
 def recheck(training: Training, survey: Survey) -> tuple[float, float]:
     """The mean loss on batches from all over the data, and its standard error."""
     batches = survey.spread_batches
-    losses = np.array([training.loss_of(training.place(batch)).item() for batch in batches])
+    losses = each_loss(training, batches)
     if not np.isfinite(losses).all():
         return math.nan, math.nan
     unseen_share = np.fmin(1 - len(batches) / survey.length, 1)

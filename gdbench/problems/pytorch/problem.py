@@ -205,6 +205,10 @@ class TorchProblem(Custom):
         """How many rows a batch has under this setting of `batch_size`."""
         return nested.rows_of(self.example) if isinstance(self.data, Loader) else batch or self.rows
 
+    def step_flops(self, batch: int | None) -> float:
+        """The floating-point operations in one such batch's gradient."""
+        return self.step_rows(batch) * self.habits.flops_per_row
+
     @functools.cached_property
     def spread_batch(self) -> Batch:
         """The rows between which the outputs are compared, to see if they ignore the inputs."""
@@ -216,7 +220,8 @@ class TorchProblem(Custom):
         # Running statistics lag, so that evaluation's losses are not comparable with training's.
         if isinstance(self.data, Rows) or not self.habits.evaluates or self.habits.changing_buffers:
             return False
-        return nested.rows_of(self.example) < _TINY_BATCH or self.survey.is_sorted()
+        is_tiny = nested.rows_of(self.example) < _TINY_BATCH
+        return is_tiny or self.survey.is_too_short_to_tell or self.survey.is_sorted()
 
     def _measured(self, what: str, measure: Callable[["TorchProblem"], T], unknown: T) -> T:
         """A fact that helps, and is not worth failing for if the user's code raises."""
@@ -292,7 +297,7 @@ class TorchProblem(Custom):
         limit: Limit,
     ) -> list[float]:
         """A grid around the optimizer's critical rate, a coarser one if steps are costly."""
-        is_costly = self.step_rows(batch) * self.habits.flops_per_row > landscape.COSTLY_STEP
+        is_costly = self.step_flops(batch) > landscape.COSTLY_STEP
         if isinstance(optimizer, Rule) and optimizer.rates:
             return rates.grid(*optimizer.rates, is_costly)
         critical_rate = self._critical_rate(optimizer, hyperparameters, batch)

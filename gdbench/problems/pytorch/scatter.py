@@ -31,7 +31,7 @@ _AFFORDABLE, _MOST_CALLS = 1e10, 16
 def _at_the_start(problem: "TorchProblem", batches: Sequence[Batch]) -> Array:
     training = problem.training()
     with training.isolation, torch.set_grad_enabled(problem.habits.evaluates_with_gradients):
-        return np.array([training.loss_of(training.place(batch)).item() for batch in batches])
+        return evaluation.each_loss(training, batches)
 
 
 def first_losses(problem: "TorchProblem") -> Array:
@@ -64,8 +64,7 @@ def checkpoint_batches(problem: "TorchProblem") -> list[Batch]:
     is_affordable = sum(map(nested.rows_of, sample)) * habits.flops_per_row <= _AFFORDABLE
     if len(sample) == 1 or not (is_comparable and is_affordable):
         return []
-    is_sorted = len(sample) >= _FEWEST_LOSSES and problem.survey.is_sorted()
-    if not (is_sorted or _may_be_wide(problem)):
+    if not (problem.survey.is_sorted() or _may_be_wide(problem)):
         return []
     count = max(1, evaluation.rows_at_once(habits) // nested.rows_of(problem.example))
     parts = []
