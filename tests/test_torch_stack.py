@@ -18,6 +18,7 @@ torch = pytest.importorskip("torch")
 from test_torch import BATCHES, BINARY, LABELS, X, Y, network, seeded, squared_error  # noqa: E402, F401
 
 from gdbench.engines.pytorch import fallback, pace, stack  # noqa: E402
+from gdbench.engines.pytorch.learner import Learner  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.slow
@@ -229,6 +230,21 @@ def test_a_launcher_runs_stacks(cli):
     np.testing.assert_allclose(
         launched.final_loss, cli(*words, "timing=solo").results.final_loss, rtol=1e-4
     )
+
+
+def test_a_device_that_is_not_asked_at_each_step_gives_the_same_steps(monkeypatch):
+    """The CPU takes a GPU's path, on which the weights are looked at after the stretch."""
+    problem = gdbench.TorchModel(nn.Linear(3, 1).double(), nn.MSELoss(), data=BATCHES)
+    settings = {"problem": problem, "lr": [0.1, 1e60], "iterations": 30, "timing": "solo"}
+    asked, start = gdbench.sweep(**settings), Learner.__init__
+
+    def as_on_a_gpu(self, *arguments):
+        start(self, *arguments)
+        self._device = "cuda"
+
+    monkeypatch.setattr(Learner, "__init__", as_on_a_gpu)
+    columns = ["outcome", "nan_step", "non_finite_step", "final_loss"]
+    assert gdbench.sweep(**settings)[columns].equals(asked[columns]) and asked.nan_step[1] < 30
 
 
 def planned(**settings):
